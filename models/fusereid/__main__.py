@@ -1,0 +1,3 @@
+from fusereid.cli import main
+
+main()

@@ -1,0 +1,82 @@
+"""Decoding and resizing: the one path from a file to pixels, for training and serving alike."""
+
+import io
+import struct
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from fusereid.errors import ImageError, ImageTooLargeError
+
+Pixels = NDArray[np.uint8]
+Size = tuple[int, int]
+"""Height and width."""
+
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+MAX_PIXELS = 16_000_000
+MAX_BYTES = 16 * 2**20
+MID_GREY = (124, 116, 104)
+"""ImageNet's mean colour, which the network sees as zero."""
+
+# What Pillow's decoders raise on damaged data.
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, TypeError, OverflowError, struct.error)
+
+
+def open_image(data: bytes) -> Image.Image:
+    """Read the header alone, and refuse what is not a supported picture within the limits."""
+    if len(data) > MAX_BYTES:
+        raise ImageTooLargeError(f"the file is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    too_large = ImageTooLargeError(f"the picture has more than the limit of {MAX_PIXELS:,} pixels")
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        cause = "not a JPEG, PNG, WebP, BMP or TIFF picture" if data else "the file is empty"
+        raise ImageError(cause) from None
+    except _DAMAGE as error:
+        raise ImageError(f"the picture is damaged: {error}") from error
+    if image.width * image.height > MAX_PIXELS:
+        raise too_large
+    return image
+
+
+def media_type(data: bytes) -> str:
+    name = str(open_image(data).format).lower()
+    return f"image/{'jpeg' if name == 'mpo' else name}"  # Pillow's name for a JPEG with a second picture.
+
+
+def decode(data: bytes, size: Size) -> Pixels:
+    """Return the picture upright, in RGB, as [height, width, 3]."""
+    image = open_image(data)
+    # A large JPEG is decoded at a fraction of its size. The box is square because EXIF may turn it.
+    image.draft(None, (2 * max(size), 2 * max(size)))
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+        return resize(_to_rgb(image), size)
+    except _DAMAGE as error:
+        raise ImageError(f"the picture is damaged: {error}") from error
+
+
+def resize(image: Image.Image, size: Size) -> Pixels:
+    return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def keep_top(pixels: Pixels, share: float) -> Pixels:
+    """Stretch the top of a crop to full height, as when a desk or the frame's edge hides the legs."""
+    height, width, _ = pixels.shape
+    return resize(Image.fromarray(pixels[: round(height * share)]), (height, width))
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F":
+        raise ImageError("floating-point pixels have no fixed white; save the picture with 8 or 16 bits")
+    if image.mode.startswith("I"):
+        # Pillow would clip these to white. Sensors fill 10, 12, 14 or all 16 of the bits.
+        values = np.asarray(image).clip(min=0)
+        bits = int(values.max()).bit_length()
+        image = Image.fromarray((values >> max(0, bits + bits % 2 - 8)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, MID_GREY), image.convert("RGBA"))
+    return image.convert("RGB")
