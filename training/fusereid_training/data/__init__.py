@@ -1,0 +1,1 @@
+"""Crops in memory, batches and augmentation."""

@@ -1,0 +1,87 @@
+"""The Market-1501 protocol (Zheng et al., 2015), with mINP (Ye et al., 2021)."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fusereid.crop import Crop
+from fusereid.errors import FusereidError
+from fusereid.features import Features, Integers
+from fusereid.ranking import MAX_TOP_K, rank
+
+RANKS = (1, 5, 10, 20)
+NOBODY = -1
+
+
+@dataclass(frozen=True)
+class Labels:
+    """People and cameras as numbers from zero. A crop of `NOBODY` matches no other."""
+
+    people: Integers
+    cameras: Integers
+
+    @classmethod
+    def of(cls, crops: Sequence[Crop]) -> Self:
+        people = {name: code for code, name in enumerate(sorted({c.person for c in crops if c.person}))}
+        cameras = np.unique([crop.camera for crop in crops], return_inverse=True)[1]
+        return cls(np.array([people[crop.person] if crop.person else NOBODY for crop in crops]), cameras)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(self.people[rows], self.cameras[rows])
+
+    def hiding(self, hidden: NDArray[np.bool_]) -> Self:
+        """The same, with the marked crops' people forgotten."""
+        return type(self)(np.where(hidden, NOBODY, self.people), self.cameras)
+
+    def matchable(self, gallery: Self) -> Integers:
+        """The rows whose person the gallery shows in another camera."""
+        seen: dict[int, set[int]] = {}
+        for person, camera in zip(gallery.people.tolist(), gallery.cameras.tolist(), strict=True):
+            seen.setdefault(person, set()).add(camera)
+        seen.pop(NOBODY, None)
+        pairs = zip(self.people.tolist(), self.cameras.tolist(), strict=True)
+        return np.flatnonzero([bool(seen.get(person, set()) - {camera}) for person, camera in pairs])
+
+    def require_matchable(self, gallery: Self) -> Integers:
+        rows = self.matchable(gallery)
+        if not len(rows):
+            raise FusereidError(
+                "no query has a match in another camera, so there is nothing to score: "
+                "the protocol ignores matches within one camera"
+            )
+        return rows
+
+
+def score(rankings: Iterable[Integers], queries: Labels, gallery: Labels) -> dict[str, float]:
+    """Percentages over the queries that have a match in another camera.
+
+    Each ranking lists gallery rows, best first. It may stop early; a match beyond its end counts as missed.
+    """
+    counted = set(queries.require_matchable(gallery).tolist())
+    results = []
+    for row, order in enumerate(rankings):
+        if row not in counted:
+            continue
+        same = gallery.people == queries.people[row]
+        ignored = same & (gallery.cameras == queries.cameras[row])
+        matches = np.count_nonzero(same & ~ignored)
+        places = np.flatnonzero(same[order[~ignored[order]]]) + 1
+        precision = np.arange(1, len(places) + 1) / places
+        found = [len(places) > 0 and places[0] <= k for k in RANKS]
+        results.append([*found, precision.sum() / matches, precision[-1] if len(places) == matches else 0])
+    names = [*(f"rank-{k}" for k in RANKS), "mAP", "mINP"]
+    return dict(zip(names, (100 * np.mean(results, axis=0)).round(2).tolist(), strict=True))
+
+
+def rankings(queries: Features, gallery: Features, aligned_weight: float) -> Iterator[Integers]:
+    """The whole gallery for each query: the server's longest answer, then the rest in global order."""
+    for start in range(0, len(queries), 64):
+        for row, cosine in enumerate(queries.embeddings[start : start + 64] @ gallery.embeddings.T, start):
+            order = np.argsort(-cosine)
+            if aligned_weight:
+                shortlist = order[:MAX_TOP_K]
+                shortlist[:] = shortlist[rank(queries[row : row + 1], gallery[shortlist], aligned_weight).order]
+            yield order

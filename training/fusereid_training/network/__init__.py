@@ -1,0 +1,1 @@
+"""The fused global-and-part network, one idea to a file."""

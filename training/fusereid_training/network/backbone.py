@@ -1,0 +1,42 @@
+"""An ImageNet ResNet that takes raw pixels and returns a feature map at a sixteenth of their size."""
+
+import timm
+import torch
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.models.resnet import ResNet
+from torch import Tensor, nn
+
+from fusereid.errors import FusereidError
+from fusereid_training.recipe import NetworkSettings
+
+
+class Backbone(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, settings: NetworkSettings, pretrained: bool) -> None:
+        super().__init__()
+        if settings.backbone.partition(".")[0] not in timm.list_models(module="resnet"):
+            raise FusereidError(f"{settings.backbone} is not one of timm's ResNets, such as resnet50.tv_in1k")
+        resnet = timm.create_model(settings.backbone, pretrained=pretrained, num_classes=0)
+        assert isinstance(resnet, ResNet)
+        stages = [resnet.get_submodule(f"layer{number + 1}") for number in range(settings.stages)]
+        for layer in resnet.get_submodule("layer4.0").modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.stride = (1, 1)
+            elif isinstance(layer, nn.AvgPool2d):
+                layer.kernel_size = layer.stride = 1
+        self.stem = nn.Sequential(resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool)
+        self.stages = nn.Sequential(*stages)
+        self.channels: int = resnet.feature_info[settings.stages]["num_chs"]
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # ImageNet's edge filters need no training, and their gradient is the costliest per weight.
+        self.stem.requires_grad_(not settings.pretrained)
+        self.register_buffer("mean", 255 * torch.tensor(IMAGENET_DEFAULT_MEAN), persistent=False)
+        self.register_buffer("deviation", 255 * torch.tensor(IMAGENET_DEFAULT_STD), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """[B, H, W, 3] in 0..255 → [B, C, H / 16, W / 16]. The permutation leaves it channels-last."""
+        images = ((pixels.float() - self.mean) / self.deviation).permute(0, 3, 1, 2)
+        features: Tensor = self.stages(self.stem(images))
+        return features

@@ -1,0 +1,63 @@
+"""The whole network: backbone → global feature and parts → part graph → fusion."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fusereid_training.network.backbone import Backbone
+from fusereid_training.network.fusion import Fusion
+from fusereid_training.network.part_graph import PartGraph
+from fusereid_training.network.part_pooling import PartPooling
+from fusereid_training.precision import fast_precision
+from fusereid_training.recipe import NetworkSettings
+
+
+class Outputs(NamedTuple):
+    descriptor: Tensor
+    """[B, width]: what retrieval compares. Export compacts it into the embedding."""
+    parts: Tensor
+    """[B, P, D]: what alignment compares. Without a part branch, the global feature is the only part."""
+    nodes: Tensor
+    """[B, P, D]: the parts before the graph."""
+
+
+class FusedNetwork(nn.Module):
+    def __init__(self, settings: NetworkSettings, pretrained: bool = False) -> None:
+        super().__init__()
+        self.settings = settings
+        self.backbone = Backbone(settings, pretrained)
+        channels, dimensions, parts = self.backbone.channels, settings.dimensions, settings.parts
+        self.whole = _projection(channels, dimensions) if settings.global_branch else None
+        rows = -(-settings.height // 16)
+        self.pooling = PartPooling(channels, rows, parts, settings.refined_parts) if parts else None
+        self.part = _projection(channels, dimensions) if parts else None
+        self.graph = PartGraph(dimensions, parts) if parts and settings.part_graph else None
+        self.fusion = Fusion(dimensions) if settings.fusion else None
+        self.width = dimensions * (parts + (settings.global_branch and not settings.fusion))
+        self.neck = nn.BatchNorm1d(self.width, affine=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self.backbone.mean.device
+
+    def forward(self, pixels: Tensor, fast: bool = False) -> Outputs:
+        """Take [B, H, W, 3] pixels in 0..255. `fast` lets the backbone use bf16; the heads never do."""
+        with fast_precision(pixels.device, fast):
+            features = self.backbone(pixels)
+        features = features.float()
+        branches = []
+        if self.whole is not None:
+            nodes = parts = self.whole(features.mean((2, 3)))[:, None]
+            branches.append(parts)
+        if self.pooling is not None and self.part is not None:
+            pooled = self.pooling(features)
+            nodes = self.part(pooled.flatten(0, 1)).unflatten(0, (-1, self.settings.parts))
+            parts = nodes if self.graph is None else self.graph(nodes)
+            branches.append(parts)
+        fused = torch.cat(branches, 1) if self.fusion is None else self.fusion(parts, branches[0][:, 0])
+        return Outputs(self.neck(fused.flatten(1)), parts, nodes)
+
+
+def _projection(channels: int, dimensions: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(channels, dimensions, bias=False), nn.BatchNorm1d(dimensions))

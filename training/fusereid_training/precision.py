@@ -1,0 +1,36 @@
+"""Setting torch up for the machine, with bf16 where it is faster."""
+
+import ctypes
+import platform
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+
+def prepare_torch(seed: int) -> torch.device:
+    """Seed torch, and return the best device."""
+    torch.manual_seed(seed)
+    torch.set_flush_denormal(True)  # Denormal weights can make a CPU ten times slower.
+    if platform.libc_ver()[0] == "glibc":
+        # Each step frees and allocates the same large tensors. Keeping that memory spares the page faults.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_THRESHOLD, 2**30)
+        libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@cache
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware has bf16 instructions. Emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def fast_precision(device: torch.device, wanted: bool) -> AbstractContextManager[Any]:
+    return torch.autocast(device.type, torch.bfloat16) if wanted and has_bf16(device) else nullcontext()

@@ -1,0 +1,110 @@
+"""Recipes: every setting of a training run, read from TOML."""
+
+import tomllib
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from fusereid.errors import FusereidError, explain
+
+BUILT_IN = Path(__file__).with_name("recipes")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class NetworkSettings(Section):
+    backbone: str = "resnet34.tv_in1k"
+    """A timm ResNet, with the tag of its ImageNet weights."""
+    pretrained: bool = True
+    stages: int = Field(3, ge=3, le=4)
+    """Residual stages kept. The fourth costs about half of the time."""
+    height: int = Field(128, ge=32)
+    width: int = Field(64, ge=16)
+    dimensions: int = Field(256, ge=8)
+    """Width of each part and of the global feature."""
+    global_branch: bool = True
+    parts: int = Field(6, ge=0)
+    """Zero switches the part branch off."""
+    refined_parts: bool = True
+    part_graph: bool = True
+    fusion: bool = True
+    """Without it, the global feature and the parts are concatenated."""
+
+    @model_validator(mode="after")
+    def _has_branches(self) -> Self:
+        if not (self.global_branch or self.parts):
+            raise ValueError("the network needs global_branch or parts")
+        if self.fusion and not (self.global_branch and self.parts):
+            raise ValueError("fusion needs both global_branch and parts; set fusion = false")
+        return self
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+
+class ScheduleSettings(Section):
+    epochs: float = Field(20, gt=0)
+    """Passes over the crops. `--minutes` replaces it."""
+    people_per_batch: int = Field(16, ge=2)
+    crops_per_person: int = Field(4, ge=2)
+    learning_rate: float = Field(1.5e-3, gt=0)
+    head_rate: float = Field(2, gt=0)
+    """How many times faster than the backbone the new layers learn."""
+    weight_decay: float = Field(0.05, ge=0)
+    warm_up: float = Field(0.08, gt=0, lt=1)
+    refine_from: float = Field(0.5, ge=0, lt=1)
+    """The share of the run after which refined parts replace the hard stripes."""
+
+
+class AugmentationSettings(Section):
+    shift: float = Field(0.06, ge=0, le=0.5)
+    """Largest shift and change of scale, as a share of the crop."""
+    colour: float = Field(0.15, ge=0, le=1)
+    """Largest change of brightness and contrast. Colour casts get a third of it."""
+    erase: float = Field(0.5, ge=0, le=1)
+    """Chance that a rectangle is hidden."""
+
+
+class LossSettings(Section):
+    label_smoothing: float = Field(0.1, ge=0, lt=1)
+    scale: float = Field(13, gt=0)
+    """Multiplies the cosines that the identity classifiers give."""
+    margin: float = Field(0.3, ge=0)
+    parts: float = Field(1, ge=0)
+    triplet: float = Field(1, ge=0)
+    aligned: float = Field(1, ge=0)
+    attention: float = Field(0.1, ge=0)
+
+
+class ExportSettings(Section):
+    held_out: float = Field(0.06, ge=0, le=0.5)
+    """The share of people kept out of training, to fit the ranking and the probabilities on."""
+    dimensions: int = Field(256, ge=8)
+    part_dimensions: int = Field(128, ge=8)
+
+
+class Recipe(Section):
+    seed: int = Field(0, ge=0)
+    network: NetworkSettings = NetworkSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    augmentation: AugmentationSettings = AugmentationSettings()
+    loss: LossSettings = LossSettings()
+    export: ExportSettings = ExportSettings()
+
+
+def load_recipe(name: str) -> Recipe:
+    """Read a built-in recipe by name, or a TOML file. What it leaves out keeps the default."""
+    built_in = {path.stem: path for path in BUILT_IN.glob("*.toml")}
+    path = built_in.get(name, Path(name))
+    if not path.is_file():
+        raise FusereidError(f"{name} is neither a file nor a built-in recipe ({', '.join(sorted(built_in))})")
+    try:
+        return Recipe.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except ValidationError as error:
+        raise FusereidError(f"{path}: {explain(error.errors())}") from None
+    except ValueError as error:
+        raise FusereidError(f"{path} is not TOML in UTF-8: {error}") from None

@@ -1,0 +1,8 @@
+"""`python training/train.py …` is `fusereid train …`."""
+
+import sys
+
+from fusereid.cli import main
+
+if __name__ == "__main__":
+    main(["train", *sys.argv[1:]])
