@@ -1,0 +1,45 @@
+"""`fusereid demo`: a gallery of drawn people, one query, and a server left running."""
+
+import shlex
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from fusereid.drawn import drawn_jpeg
+from fusereid.results_table import print_matches
+from fusereid.schemas import QueryOptions
+from fusereid_server.gallery.gallery import Upload
+from fusereid_server.inference import Picture
+from fusereid_server.service import Service
+from fusereid_server.serving import serve
+from fusereid_server.settings import Settings
+
+PEOPLE, CAMERAS, WANTED = 40, 3, 7
+
+
+def run_demo(model: Path | None, port: int | None) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # So that the folder is removed then too.
+    with tempfile.TemporaryDirectory(prefix="fusereid-demo-") as folder:
+        serve(Settings.load(gallery=Path(folder), model=model, port=port, host="127.0.0.1", keys=[]), _show)
+
+
+def _show(service: Service, url: str) -> None:
+    uploads = [
+        Upload(
+            drawn_jpeg(person, camera),
+            f"camera-{camera}",
+            person_id=f"person-{person}",
+            id=f"{person}-{camera}",
+        )
+        for person in range(PEOPLE)
+        for camera in range(CAMERAS)
+    ]
+    service.gallery.add(uploads, service.embed([Picture(upload.image) for upload in uploads]))
+    query = service.settings.gallery / "query.jpg"
+    query.write_bytes(drawn_jpeg(WANTED, CAMERAS))
+    print(f"The gallery holds {PEOPLE} drawn people, each seen by {CAMERAS} cameras.")
+    print(f"Who is this? The query is person-{WANTED}, seen by a fourth camera.")
+    print_matches(service.gallery.query(service.embed([Picture(query.read_bytes())]), QueryOptions(top_k=5)))
+    print(f"Ask again:  curl -F {shlex.quote(f'image=@{query}')} {url}/query")
+    print(f"API docs:   {url}/docs\nCtrl-C stops the server and removes the gallery.")

@@ -1,0 +1,1 @@
+"""The gallery: SQLite is the record, and everything in memory is rebuilt from it."""

@@ -1,0 +1,67 @@
+"""The fixed-size entry that holds all that search needs to know of a crop."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fusereid.bundle import Manifest
+from fusereid.features import Features, pack
+from fusereid.schemas import Record
+
+Entries = NDArray[np.void]
+UNLABELLED = 0
+
+
+@dataclass(frozen=True)
+class Space:
+    """The model that a gallery's vectors come from."""
+
+    fingerprint: str
+    dimensions: int
+    parts: int
+    part_dimensions: int
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        return cls(manifest.fingerprint, manifest.dimensions, manifest.parts, manifest.part_dimensions)
+
+    @property
+    def entry_type(self) -> np.dtype[Any]:
+        """Part of the gallery's format. `row` numbers crops in order of arrival; it is zero in a free slot."""
+        return np.dtype(
+            [
+                ("row", "<i8"),
+                ("added_at", "<f8"),
+                ("captured_at", "<f8"),
+                ("camera", "<i8"),
+                ("track", "<i8"),
+                ("person", "<i8"),
+                ("embedding", "i1", (self.dimensions,)),
+            ]
+        )
+
+
+def key(label: str | None) -> int:
+    """A label as a 64-bit number, so that filters compare integers."""
+    if label is None:
+        return UNLABELLED
+    return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest(), "little", signed=True)
+
+
+def label_entries(entries: Entries, records: list[Record]) -> None:
+    entries["captured_at"] = [record.captured_at.timestamp() for record in records]
+    entries["camera"] = [key(record.camera_id) for record in records]
+    entries["track"] = [key(record.track_id) for record in records]
+    entries["person"] = [key(record.person_id) for record in records]
+
+
+def new_entries(
+    space: Space, rows: list[int], added_at: ArrayLike, records: list[Record], features: Features
+) -> Entries:
+    entries = np.zeros(len(rows), space.entry_type)
+    entries["row"], entries["added_at"], entries["embedding"] = rows, added_at, pack(features.embeddings)
+    label_entries(entries, records)
+    return entries

@@ -1,0 +1,148 @@
+"""Finding the nearest crops within a filter, by global distance.
+
+Filters and erasure ask nothing of faiss. Its answers are checked against the catalog, and when too few pass,
+the crops inside the filter are scanned exactly.
+"""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import faiss
+import numpy as np
+
+from fusereid.features import Floats, Integers
+from fusereid.schemas import Filter, GroupBy
+from fusereid_server.gallery.catalog import Catalog, groups
+from fusereid_server.gallery.entries import Entries
+from fusereid_server.gallery.index import (
+    MAX_NEIGHBOURS,
+    SAMPLE_PER_CELL,
+    Index,
+    cell_count,
+    empty_exact,
+    empty_ivf,
+)
+from fusereid_server.gallery.snapshot import Snapshot, signatures
+
+CROPS_PER_GROUP = 4
+"""When grouping, no track or person has more crops than this in a shortlist."""
+TURNOVER = 0.25
+"""The index is rebuilt once crops added and erased make up this share of it."""
+_CHUNK = 16384
+
+
+class Shortlister:
+    def __init__(self, catalog: Catalog, snapshot_path: Path, exact_up_to: int, gpu: bool) -> None:
+        self.catalog = catalog
+        self._snapshot_path, self._exact_up_to, self._gpu = snapshot_path, exact_up_to, gpu
+        self._lock = threading.Lock()
+        self.index: Index | None = None
+        """None while a large gallery's first index is being trained. Scans answer until then."""
+        self._changes = 0
+        if catalog.count <= exact_up_to:
+            self.rebuild()
+        elif snapshot := Snapshot.load(snapshot_path, catalog.space.fingerprint):
+            cells = snapshot.known_cells(catalog)
+            unknown = int(np.count_nonzero(catalog.select() & (cells < 0)))
+            if unknown <= 2 * TURNOVER * catalog.count:
+                self._install(snapshot.empty_index(), catalog["row"].copy(), cells)
+                self._changes = unknown
+
+    def put(self, slots: Integers, entries: Entries) -> None:
+        """Take in what the store has committed: new crops, new labels, or zeroed entries."""
+        with self._lock:
+            known = slots < self.catalog.size
+            changed = np.ones(len(slots), bool)
+            changed[known] = self.catalog["row"][slots[known]] != entries["row"][known]
+            self.catalog.put(slots, entries)
+            self._changes += int(changed.sum())
+            if self.index is not None:
+                self._add(self.index, slots[changed])
+
+    def matching(self, wanted: Filter) -> Integers:
+        """The rows inside a filter, in no order."""
+        with self._lock:
+            return self.catalog["row"][self.catalog.select(wanted)]
+
+    def nearest(self, query: Floats, count: int, wanted: Filter, by: GroupBy | None) -> tuple[Integers, Integers]:
+        """Slots, ascending, and the rows that they held when the filter was applied."""
+        catalog = self.catalog
+        with self._lock:
+            mask = catalog.select(wanted) if wanted.conditions() else None
+            inside = catalog.count if mask is None else int(np.count_nonzero(mask))
+            if self.index is not None and inside:
+                # Ask for more than is needed: some will fall outside the filter, or have been erased.
+                asked = int(1.25 * min(count, inside) * len(self.index) / inside) + 1
+                if asked <= MAX_NEIGHBOURS:
+                    slots, rows = self.index.search(query, MAX_NEIGHBOURS if by else asked)
+                    valid = (catalog["row"][slots] == rows) & (True if mask is None else mask[slots])
+                    slots, rows = slots[valid], rows[valid]
+                    best = self._best(query, slots, count, by)
+                    if len(best) == count or len(slots) == inside:
+                        return slots[best], rows[best]
+            slots = np.flatnonzero(catalog.select() if mask is None else mask)
+            rows = catalog["row"][slots]
+        best = self._best(query, slots, count, by)
+        return slots[best], rows[best]
+
+    def needs_rebuild(self) -> bool:
+        if self.index is None:
+            return True
+        if self.index.kind == "exact":
+            stale = len(self.index) - self.catalog.count
+            return self.catalog.count > self._exact_up_to or stale > TURNOVER * len(self.index)
+        return self._changes > TURNOVER * self.catalog.count
+
+    def rebuild(self) -> None:
+        """Build a fresh index beside the one in use, then swap it in. Searches and writes go on meanwhile."""
+        catalog = self.catalog
+        with self._lock:
+            rows, signed = catalog["row"].copy(), signatures(catalog)
+            self._changes = 0
+        slots = np.flatnonzero(rows)
+        if len(slots) <= self._exact_up_to:
+            self._install(empty_exact(catalog.space.dimensions), rows, None)
+            self._snapshot_path.unlink(missing_ok=True)
+            return
+        count = cell_count(len(slots))
+        sample = np.random.default_rng(0).permutation(slots)[: SAMPLE_PER_CELL * count]
+        empty = empty_ivf(catalog.embeddings(sample), count)
+        snapshot = Snapshot(faiss.serialize_index(empty), np.full(len(rows), -1), signed)
+        self._install(empty, rows, snapshot.cells)
+        snapshot.save(self._snapshot_path, catalog.space.fingerprint)
+
+    def _install(self, empty: Any, rows: Integers, cells: Integers | None) -> None:
+        """Fill an index with `rows` as they stood, completing `cells`; then catch up, and swap it in."""
+        index = Index(empty)
+        for start in range(0, len(rows), _CHUNK):
+            slots = start + np.flatnonzero(rows[start : start + _CHUNK])
+            embeddings = self.catalog.embeddings(slots)
+            if cells is not None:
+                unknown = cells[slots] < 0
+                cells[slots[unknown]] = empty.quantizer.assign(embeddings[unknown], 1)[:, 0]
+            index.add(slots, rows[slots], embeddings, None if cells is None else cells[slots])
+        if self._gpu:
+            index.move_to_gpu()
+        with self._lock:
+            before = np.pad(rows, (0, self.catalog.size - len(rows)))
+            self._add(index, np.flatnonzero(self.catalog["row"] != before))
+            self.index = index
+
+    def _add(self, index: Index, slots: Integers) -> None:
+        slots = slots[self.catalog["row"][slots] != 0]
+        if len(slots):
+            faiss.omp_set_num_threads(1)  # Its idle threads would spin against the embedder's.
+            index.add(slots, self.catalog["row"][slots], self.catalog.embeddings(slots))
+
+    def _best(self, query: Floats, slots: Integers, count: int, by: GroupBy | None) -> Integers:
+        """Positions of the `count` nearest among `slots`, by exact distance, in order of slot."""
+        distances = -self.catalog.cosines(query, slots)
+        if by:
+            group = groups(self.catalog, by, slots)
+            order = np.lexsort((distances, group))
+            place_in_group = np.arange(len(slots)) - np.searchsorted(group[order], group[order])
+            distances[order[place_in_group >= CROPS_PER_GROUP]] = np.inf
+        best = np.argpartition(distances, count)[:count] if len(slots) > count else np.arange(len(slots))
+        best = best[distances[best] < np.inf]
+        return best[np.argsort(slots[best])]

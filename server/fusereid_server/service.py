@@ -1,0 +1,95 @@
+"""Everything that a running server holds, and its background work."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from fusereid.bundle import Bundle
+from fusereid.embedder import Embedder
+from fusereid.features import Features
+from fusereid_server.audit import Audit
+from fusereid_server.gallery.folder import AUDIT
+from fusereid_server.gallery.gallery import Gallery
+from fusereid_server.gallery.index import wants_gpu
+from fusereid_server.inference import Inference, Picture
+from fusereid_server.observation import Metrics
+from fusereid_server.settings import Settings
+
+log = logging.getLogger(__name__)
+UPKEEP_SECONDS = 1.0
+RETENTION_SECONDS = 60.0
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        bundle = Bundle.open(settings.model)
+        self.manifest = bundle.manifest
+        self.audit = Audit(settings.gallery / AUDIT)
+        self._stopping = threading.Event()
+        with ExitStack() as stack:
+            embedder = Embedder.open(bundle, settings.device)
+            self.inference = stack.enter_context(closing(Inference(embedder, self.manifest.size)))
+            gallery = Gallery(settings.gallery, self.manifest, wants_gpu(settings.device), settings.exact_up_to)
+            self.gallery = stack.enter_context(closing(gallery))
+            self.metrics = Metrics(gallery.__len__)
+            if settings.retention_days is not None:
+                self._attempt(self._expire)  # Before the first query can see what has expired meanwhile.
+                self._repeat(self._expire, min(RETENTION_SECONDS, settings.retention_days * 86400 / 2), stack)
+            self._repeat(self._keep_up, UPKEEP_SECONDS, stack)
+            self._resources = stack.pop_all()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def embed(self, pictures: Sequence[Picture]) -> Features:
+        features = self.inference.embed(pictures)
+        self.metrics.embedded.inc(len(pictures))
+        return features
+
+    def erasure_by(self, caller: str, **details: Any) -> Callable[[int], None]:
+        """What to do with the number of crops that an erasure removed."""
+
+        def record(count: int) -> None:
+            self.metrics.erased.inc(count)
+            self.audit.record("erase", caller, erased=count, **details)
+
+        return record
+
+    def _expire(self) -> None:
+        days = self.settings.retention_days
+        assert days is not None
+        self.gallery.expire(time.time() - days * 86400, self.erasure_by("(retention)", days=days))
+
+    def _keep_up(self) -> None:
+        self.gallery.finish_erasing()
+        if self.gallery.shortlister.needs_rebuild():
+            started = time.monotonic()
+            self.gallery.shortlister.rebuild()
+            log.info(
+                "index rebuilt",
+                extra={"crops": len(self.gallery), "seconds": round(time.monotonic() - started, 1)},
+            )
+
+    def _repeat(self, work: Callable[[], None], seconds: float, stack: ExitStack) -> None:
+        def loop() -> None:
+            while not self._stopping.wait(seconds):
+                if not self._attempt(work):
+                    self._stopping.wait(30)
+
+        thread = threading.Thread(target=loop, name="upkeep")
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(self._stopping.set)
+
+    @staticmethod
+    def _attempt(work: Callable[[], None]) -> bool:
+        try:
+            work()
+        except Exception:
+            log.exception("background work failed, and will be tried again")
+            return False
+        return True
