@@ -1,0 +1,103 @@
+"""Kill a server at random moments under mixed load, and check the gallery after each restart.
+
+usage: python benchmarks/crashes.py [KILLS]
+"""
+
+import random
+import re
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx
+
+from fusereid.drawn import drawn_jpeg
+from harness import Server, all_records, folder_bytes, post
+
+WORKERS = 4
+MOST_BATCHES = 40
+"""A worker with this many batches in the gallery erases more than it adds."""
+
+
+def crop(name: str) -> bytes:
+    """A JPEG that ends in its own id, so that its bytes can be searched for."""
+    return drawn_jpeg(random.Random(name).getrandbits(32), 0) + f"<{name}>".encode()
+
+
+@dataclass
+class Ledger:
+    """What one worker has been told. A batch is a few crops with one person id."""
+
+    worker: int
+    kept: dict[str, list[str]] = field(default_factory=dict)
+    unanswered: dict[str, list[str]] = field(default_factory=dict)
+    counts: Counter = field(default_factory=Counter)
+
+    def work(self, server: Server, source: random.Random) -> None:
+        with server.client() as http:
+            try:
+                for _ in range(100_000):
+                    weights = (4, 5 if len(self.kept) > MOST_BATCHES else 2, 2)
+                    source.choices((self._add, self._erase, self._query), weights)[0](http, source)
+            except httpx.TransportError:
+                return
+
+    def _add(self, http: httpx.Client, source: random.Random) -> None:
+        person = f"p{self.worker}-{source.getrandbits(48)}"
+        ids = self.unanswered[person] = [f"{person}-{number}" for number in range(source.randint(1, 8))]
+        post(http, "/gallery", *map(crop, ids), id=ids, camera_id="c", person_id=person).raise_for_status()
+        self.kept[person] = self.unanswered.pop(person)
+        self.counts["added"] += len(ids)
+
+    def _erase(self, http: httpx.Client, source: random.Random) -> None:
+        if self.kept:
+            person = source.choice(list(self.kept))
+            self.unanswered[person] = self.kept.pop(person)
+            reply = http.delete("/gallery", params={"person_id": person}).raise_for_status()
+            assert reply.json()["erased"] == len(self.unanswered.pop(person))
+            self.counts["erased"] += reply.json()["erased"]
+
+    def _query(self, http: httpx.Client, source: random.Random) -> None:
+        if self.kept:
+            name = source.choice(source.choice(list(self.kept.values())))
+            assert post(http, "/query", crop(name)).raise_for_status().json()["results"][0]["id"] == name
+            assert http.get(f"/gallery/{name}/image").content == crop(name)
+            self.counts["queries"] += 1
+
+    def settle(self, present: set[str]) -> set[str]:
+        """A request that got no answer may have happened or not, but never in part. Returns the ids owed."""
+        for person, ids in self.unanswered.items():
+            if present.intersection(ids):
+                self.kept[person] = ids
+        self.counts["cut off"] += len(self.unanswered)
+        self.unanswered = {}
+        return {name for ids in self.kept.values() for name in ids}
+
+
+def run(folder: Path, kills: int, seed: int = 0) -> Counter:
+    source = random.Random(seed)
+    ledgers = [Ledger(worker) for worker in range(WORKERS)]
+    for kill in range(kills + 1):
+        with Server(folder, exact_up_to=300) as server, ThreadPoolExecutor(WORKERS) as pool:
+            present = {record["id"] for record in all_records(server.http)}
+            owed = set().union(*(ledger.settle(present) for ledger in ledgers))
+            assert not owed - present, f"lost: {owed - present}"
+            assert not present - owed, f"came back: {present - owed}"
+            on_disk = {name.decode() for name in re.findall(rb"<(p\d-\d+-\d)>", folder_bytes(folder))}
+            assert not on_disk - present, f"erased, but still in a file: {on_disk - present}"
+            if kill < kills:
+                jobs = [pool.submit(ledger.work, server, random.Random(source.random())) for ledger in ledgers]
+                time.sleep(source.uniform(0.05, 1.3))
+                server.process.kill()
+                for job in jobs:
+                    job.result()
+    return sum((ledger.counts for ledger in ledgers), Counter(kills=kills))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        print("nothing lost, nothing back:", dict(run(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 200)))

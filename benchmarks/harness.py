@@ -1,0 +1,81 @@
+"""A real server in a process of its own, for the benchmarks and the tests."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+
+
+class Server:
+    """Runs `fusereid serve` on a free loopback port. Keyword arguments become `FUSEREID_*` settings."""
+
+    def __init__(self, gallery: Path, command: str = "serve", **settings: object) -> None:
+        self.gallery = gallery
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("FUSEREID_")}
+        for name, value in {"gallery": gallery, "port": 0, **settings}.items():
+            environment[f"FUSEREID_{name.upper()}"] = str(value)
+        self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        started = time.perf_counter()
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "fusereid", command],
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+        )
+        self.output = ""
+        while not (line := self.process.stdout.readline()).startswith("Serving"):
+            if not line:
+                self.process.wait()
+                raise RuntimeError(self.log())
+            self.output += line
+        self.url = line.split()[-1]
+        self.http = self.client()
+        self.http.get("/healthz").raise_for_status()
+        self.start_seconds = time.perf_counter() - started
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._log.close()
+
+    def client(self, **options: object) -> httpx.Client:
+        return httpx.Client(base_url=self.url, timeout=120, trust_env=False, verify=False, **options)
+
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.communicate(timeout=120)
+        self.http.close()
+
+    def log(self) -> str:
+        self._log.seek(0)
+        return self._log.read()
+
+    def memory(self, field: str = "RssAnon") -> float:
+        """In MB. `RssAnon` is the heap, and `VmHWM` the peak of all resident memory."""
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def post(http: httpx.Client, path: str, *images: bytes, **fields: object) -> httpx.Response:
+    files = [("image", (f"crop-{number}.jpg", image)) for number, image in enumerate(images)]
+    return http.post(path, files=files, data=fields)
+
+
+def all_records(http: httpx.Client, **filters: object) -> list[dict]:
+    records, after = [], 0
+    while after is not None:
+        page = http.get("/gallery", params={"limit": 1000, "after": after, **filters}).raise_for_status().json()
+        records += page["items"]
+        after = page["next"]
+    return records
+
+
+def folder_bytes(folder: Path) -> bytes:
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())

@@ -1,0 +1,98 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+from fusereid.bundle import Bundle
+from fusereid.drawn import write_people
+from fusereid.embedder import Embedder
+from harness import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+TINY_RECIPE = """
+[network]
+backbone = "resnet10t"
+pretrained = false
+height = 64
+width = 32
+dimensions = 32
+parts = 4
+
+[schedule]
+epochs = 10
+people_per_batch = 8
+learning_rate = 4e-3
+
+[export]
+dimensions = 48
+part_dimensions = 16
+"""
+
+
+def run_fusereid(*arguments):
+    command = [sys.executable, "-m", "fusereid", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+
+
+@pytest.fixture(scope="session")
+def fusereid():
+    return run_fusereid
+
+
+@pytest.fixture(scope="session")
+def shipped():
+    return Bundle.open()
+
+
+@pytest.fixture(scope="session")
+def embedder(shipped):
+    return Embedder.open(shipped, "cpu")
+
+
+@pytest.fixture(scope="session")
+def tiny_recipe(tmp_path_factory):
+    path = tmp_path_factory.mktemp("recipe") / "tiny.toml"
+    path.write_text(TINY_RECIPE)
+    return path
+
+
+@pytest.fixture(scope="session")
+def sources(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sources")
+    return [write_people(folder / f"site-{n}", range(100 * n, 100 * n + 30), range(3), shots=2) for n in (1, 2)]
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory, sources, tiny_recipe):
+    """The bundle and the messages of one real `fusereid train`."""
+    out = tmp_path_factory.mktemp("trained") / "bundle"
+    run = run_fusereid("train", "--source", sources[0], "--source", sources[1], "--recipe", tiny_recipe, "--out", out)
+    assert run.returncode == 0, run.stderr
+    return Bundle.open(out), run.stderr
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_run):
+    return tiny_run[0]
+
+
+@pytest.fixture(scope="session")
+def _shared_server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("gallery"), stall_seconds=1) as server:
+        yield server
+
+
+@pytest.fixture
+def server(_shared_server):
+    """A running server with the shipped model and an empty gallery."""
+    with _shared_server.client(headers={"Connection": "close"}) as _shared_server.http:
+        _shared_server.http.delete("/gallery", params={"everything": True}).raise_for_status()
+        yield _shared_server
+
+
+@pytest.fixture
+def http(server):
+    return server.http

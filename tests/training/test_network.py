@@ -1,0 +1,134 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from fusereid.errors import FusereidError
+from fusereid_training.data.batches import Batches
+from fusereid_training.data.held_out import hold_out
+from fusereid_training.losses import SupervisedLoss, attention_loss, triplet_losses
+from fusereid_training.metrics import NOBODY, Labels
+from fusereid_training.muon import orthogonalise
+from fusereid_training.network.fused import FusedNetwork, Outputs
+from fusereid_training.network.fusion import Fusion
+from fusereid_training.network.part_graph import PartGraph
+from fusereid_training.network.part_pooling import PartPooling
+from fusereid_training.recipe import BUILT_IN, LossSettings, NetworkSettings, ScheduleSettings, load_recipe
+
+SMALL = {"backbone": "resnet10t", "pretrained": False, "height": 64, "width": 32, "dimensions": 16}
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize(
+    ("switches", "width"),
+    [
+        ({}, 96),
+        ({"stages": 4, "height": 72}, 96),
+        ({"parts": 1}, 16),
+        ({"parts": 0, "fusion": False}, 16),
+        ({"global_branch": False, "fusion": False}, 96),
+        ({"fusion": False}, 112),
+        ({"refined_parts": False, "part_graph": False}, 96),
+    ],
+)
+def test_each_ablation_trains_every_weight_and_embeds_independently_of_its_batch(switches, width):
+    network = FusedNetwork(NetworkSettings(**SMALL | switches))
+    for weight in network.parameters():
+        weight.data += 0.05 * torch.randn_like(weight)  # Some start at zero.
+    if network.pooling is not None:
+        network.pooling.refine(True)
+    pixels = torch.randint(256, (6, *network.settings.size, 3))
+    losses = SupervisedLoss(network, 3, LossSettings())(network, network(pixels), torch.arange(6) // 2)
+    sum(losses.values()).backward()
+
+    assert all(weight.grad.isfinite().all() for weight in network.parameters())
+    together, alone = network.eval()(pixels), network(pixels[2:3])
+    assert together.descriptor.shape == (6, width)
+    torch.testing.assert_close(alone.descriptor, together.descriptor[2:3], atol=1e-3, rtol=1e-3)
+
+
+def test_stripes_share_a_row_that_they_do_not_divide():
+    rows = torch.tensor([0.0, 3, 6]).view(1, 1, 3, 1)
+    assert PartPooling(1, 3, 2, refined=True)(rows).flatten().tolist() == pytest.approx([1, 5], abs=1e-4)
+
+
+def test_refinement_moves_a_position_to_the_part_that_it_resembles():
+    pooling = PartPooling(1, 4, 2, refined=True)
+    pooling.classifier.weight.data = torch.tensor([[50.0], [-50.0]])
+    pooling.refine(True)
+    rows = torch.tensor([1.0, -1, -1, -1]).view(1, 1, 4, 1)
+    assert pooling(rows).flatten().tolist() == pytest.approx([1, -1], abs=1e-4)
+
+
+def test_the_graph_weighs_its_three_neighbour_sets_by_k():
+    graph = PartGraph(8, 3)
+    graph.w.weight.data.zero_()  # Attention is then even within each set.
+    graph.v.weight.data = torch.eye(8)
+    nodes = torch.eye(8)[:6].view(2, 3, 8)
+    linked, attention = graph.across(nodes)
+
+    # Itself; its image's parts at K = 1/2 and 1/4, halved; the other image's same and adjacent part.
+    assert linked[0, 0, :6].tolist() == pytest.approx([1, 1 / 4, 1 / 8, 1, 1 / 2, 0])
+    assert graph(nodes)[0, 0, :6].tolist() == pytest.approx([1, 1 / 4, 1 / 8, 0, 0, 0])
+    assert attention[0].tolist() == [[0, 1], [1, 0]]
+
+
+def test_fusion_lies_between_each_part_and_the_global_feature():
+    parts, whole = torch.randn(5, 6, 16), torch.randn(5, 1, 16)
+    mix = (Fusion(16)(parts, whole[:, 0]) - whole) / (parts - whole)
+    assert 0 < mix.min() < mix.max() < 1
+    assert mix.std(1).min() > 0
+
+
+def test_the_losses_on_a_case_worked_out_on_paper():
+    # Each crop is √2 from its match and on top of a stranger.
+    vectors = torch.eye(2).repeat(2, 1)
+    people = torch.tensor([0, 0, 1, 1])
+    whole, aligned = triplet_losses(Outputs(vectors, vectors[:, None], vectors[:, None]), people, 0.3)
+
+    assert whole.item() == pytest.approx(math.sqrt(2) + 0.3, abs=1e-4)
+    assert aligned.item() == pytest.approx(math.tanh(math.sqrt(2) / 2) + 0.3, abs=1e-4)
+    assert attention_loss((1 - torch.eye(4))[None] / 3, people).item() == pytest.approx(math.log(3))
+
+
+@pytest.mark.parametrize("shape", [(16, 90), (90, 16)])
+def test_muon_evens_out_an_update(shape):
+    singular = torch.linalg.svdvals(orthogonalise(torch.randn(shape)).float())
+    assert 0.6 < singular.min() < singular.max() < 1.3
+
+
+def test_batches_are_balanced_and_never_draw_a_held_out_person():
+    labels = Labels(np.repeat(np.arange(60), 3), np.tile([0, 0, 1], 60))
+    held_out = hold_out(labels, 0.2, seed=0)
+    batches = Batches(labels.hiding(held_out), ScheduleSettings(people_per_batch=8))
+    assert len(set(labels.people[held_out])) == 12
+    assert not set(labels.people[held_out]) & set(labels.people[~held_out])
+    for _ in range(50):
+        people = labels.hiding(held_out).people[batches.draw()]
+        assert NOBODY not in people
+        assert np.unique(people, return_counts=True)[1].tolist() == [4] * 8
+
+
+@pytest.mark.parametrize("path", sorted(BUILT_IN.glob("*.toml")), ids=lambda path: path.stem)
+def test_a_built_in_recipe_builds_its_network(path):
+    settings = load_recipe(path.stem).network
+    assert FusedNetwork(settings).eval()(torch.zeros(1, *settings.size, 3)).parts.shape[1] == 6
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[network]\npart = 3", "network.part: unknown field"),
+        ("[network]\nparts = 0", "fusion needs"),
+        ("[", "not TOML"),
+    ],
+)
+def test_a_faulty_recipe_names_the_cause(tmp_path, text, cause):
+    (tmp_path / "recipe.toml").write_text(text)
+    with pytest.raises(FusereidError, match=cause):
+        load_recipe(str(tmp_path / "recipe.toml"))

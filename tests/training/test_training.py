@@ -1,0 +1,142 @@
+import json
+import multiprocessing
+import os
+import signal
+
+import numpy as np
+import pytest
+import torch
+
+from fusereid.drawn import drawn_jpeg, write_people
+from fusereid.embedder import Embedder
+from fusereid.errors import FusereidError
+from fusereid.folders import find_crops, find_split
+from fusereid_training import clock as clocks
+from fusereid_training import trainer
+from fusereid_training.checkpoint import Checkpoints
+from fusereid_training.clock import Clock
+from fusereid_training.data.pixels import load_pixels
+from fusereid_training.export.graph import Exported, to_onnx
+from fusereid_training.export.weights import load_network
+from fusereid_training.export.writer import check_agreement
+from fusereid_training.metrics import Labels, score
+from fusereid_training.network.fused import FusedNetwork
+from fusereid_training.precision import prepare_torch
+from fusereid_training.recipe import load_recipe
+from fusereid_training.supervised import Supervised
+from fusereid_training.train import train
+from harness import Server, post
+
+
+def test_training_says_what_it_found_and_leaves_only_the_bundle(tiny_run):
+    bundle, messages = tiny_run
+    assert messages.count("180 crops, 30 people, 3 cameras") == 2
+    assert [path.name for path in bundle.folder.parent.iterdir()] == ["bundle"]
+    assert (bundle.folder / "loss.png").read_bytes().startswith(b"\x89PNG")
+    assert bundle.manifest.calibration.slope < 0
+    assert not any(b"site-packages" in path.read_bytes() for path in bundle.folder.iterdir())
+
+
+def test_train_export_serve_query_and_restart(tiny, tmp_path):
+    people = range(20)  # Nobody whom the model has trained on.
+
+    def best_matches(server):
+        return [post(server.http, "/query", drawn_jpeg(person, 2), top_k=1).json()["results"][0] for person in people]
+
+    with Server(tmp_path, model=tiny.folder) as server:
+        crops = [drawn_jpeg(person, 0) for person in people]
+        assert post(server.http, "/gallery", *crops, camera_id="door", id=list(people)).status_code == 201
+        before = best_matches(server)
+    with Server(tmp_path, model=tiny.folder) as server:
+        assert best_matches(server) == before
+    assert sum(match["id"] == str(person) for person, match in zip(people, before, strict=True)) >= 14
+
+
+def test_evaluate_agrees_with_the_server(fusereid, tiny, tmp_path):
+    folder = write_people(tmp_path / "site", range(25), range(4, 7), shots=2)
+    split = find_split(folder)
+    labels = Labels.of(split.queries + split.gallery)
+    reported = json.loads(fusereid("evaluate", folder, "--model", tiny.folder, "--json").stdout)
+    with Server(tmp_path / "gallery", model=tiny.folder) as server:
+        post(
+            server.http,
+            "/gallery",
+            *(crop.read() for crop in split.gallery),
+            camera_id="c",
+            id=list(range(150)),
+        )
+        for name, rerank in (("global", False), ("re-ranked", True)):
+            replies = (post(server.http, "/query", crop.read(), top_k=1000, rerank=rerank) for crop in split.queries)
+            rankings = (np.array([int(match["id"]) for match in reply.json()["results"]]) for reply in replies)
+            assert score(rankings, labels[:75], labels[75:]) == pytest.approx(reported[name], abs=0.05)
+
+
+def test_export_fails_when_the_model_disagrees_with_torch(tiny, sources):
+    model = Exported(load_network(tiny), torch.nn.Identity(), torch.nn.Identity())
+    embedder = Embedder(to_onnx(model).SerializeToString(), "float")
+    pixels = load_pixels(find_crops(sources[0])[:16], tiny.manifest.size)
+    check_agreement(model, embedder, pixels)
+    model.network.neck.running_mean += 0.5
+    with pytest.raises(FusereidError, match="disagrees with torch"):
+        check_agreement(model, embedder, pixels)
+
+
+def fit_briefly(source, recipe_path, out, kill_at=2.0, **changes):
+    recipe = load_recipe(str(recipe_path))
+    crops = find_crops(source)
+    prepare_torch(recipe.seed)
+
+    class Mortal(Supervised):
+        def losses(self, progress):
+            if progress >= kill_at:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return super().losses(progress)
+
+    if kill_at < 1:
+        trainer.CHECKPOINT_SECONDS = 0
+    task = Mortal(FusedNetwork(recipe.network), load_pixels(crops, recipe.network.size), Labels.of(crops), recipe)
+    schedule = recipe.schedule.model_copy(update={"epochs": 1.5, **changes})
+    return trainer.fit(task, schedule, len(crops), Clock(None), Checkpoints(out, "same")), task.state_dict()
+
+
+def test_a_killed_run_resumes_to_the_very_same_weights(sources, tiny_recipe, tmp_path, capsys):
+    arguments = (sources[0], tiny_recipe, tmp_path / "killed")
+    doomed = multiprocessing.get_context("spawn").Process(target=fit_briefly, args=(*arguments, 0.5))
+    doomed.start()
+    doomed.join()
+    assert doomed.exitcode == -signal.SIGKILL
+
+    resumed = fit_briefly(*arguments)
+    assert "Resuming at 50%" in capsys.readouterr().err
+    torch.testing.assert_close(resumed, fit_briefly(sources[0], tiny_recipe, tmp_path / "whole"), atol=0, rtol=0)
+    with pytest.raises(FusereidError, match="other crops or settings"):
+        Checkpoints(tmp_path / "killed", "different").load("training")
+
+
+def test_training_stops_on_nan(sources, tiny_recipe, tmp_path):
+    with pytest.raises(FusereidError, match="NaN"):
+        fit_briefly(sources[0], tiny_recipe, tmp_path / "out", learning_rate=1e30)
+
+
+def test_minutes_spread_the_schedule_over_the_time_left_before_export(monkeypatch):
+    now = 20.0  # Spent on loading.
+    monkeypatch.setattr(clocks.time, "monotonic", lambda: now)
+    clock, progress, seen = Clock(10, started=0), 0.0, {}
+    while progress < 1:
+        now += 0.5
+        seen[now] = progress = clock.advance(progress, 1, 0.5, 0.5)
+    assert now == 600 - clocks.EXPORT_SECONDS - clocks.EXPORT_STEPS / 2
+    assert seen[(20 + now) // 2] == pytest.approx(0.5, abs=0.01)
+
+
+def test_an_unreadable_image_is_named_and_stray_files_are_not(tiny_recipe, tmp_path):
+    source = write_people(tmp_path / "source", range(2), range(2), shots=1)
+    (source / "person-0/camera-0/Thumbs.db").write_bytes(b"x")
+    (source / "person-1/camera-1/broken.jpg").write_bytes(b"x")
+    with pytest.raises(FusereidError, match=r"1 of the crops cannot be read:\n.*broken\.jpg: not a JPEG"):
+        train([source], load_recipe(str(tiny_recipe)), tmp_path / "out", Clock(None))
+
+
+def test_training_never_overwrites_a_folder(sources, tiny_recipe):
+    with pytest.raises(FusereidError, match="already exists"):
+        train(sources, load_recipe(str(tiny_recipe)), sources[0], Clock(None))
