@@ -26,12 +26,7 @@ def run_demo(model: Path | None, port: int | None) -> None:
 
 def _show(service: Service, url: str) -> None:
     uploads = [
-        Upload(
-            drawn_jpeg(person, camera),
-            f"camera-{camera}",
-            person_id=f"person-{person}",
-            id=f"{person}-{camera}",
-        )
+        Upload(drawn_jpeg(person, camera), f"camera-{camera}", person_id=f"person-{person}", id=f"{person}-{camera}")
         for person in range(PEOPLE)
         for camera in range(CAMERAS)
     ]

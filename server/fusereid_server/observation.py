@@ -68,10 +68,6 @@ class Observation:
             self.metrics.in_progress.dec(counted)
             seconds = time.perf_counter() - started
             method = scope["method"] if scope["method"] in _METHODS else "other"
-            labels = {
-                "method": method,
-                "route": getattr(scope.get("route"), "path", "none"),
-                "status": status,
-            }
+            labels = {"method": method, "route": getattr(scope.get("route"), "path", "none"), "status": status}
             self.metrics.requests.labels(**labels).observe(seconds)
             log.info("request", extra={**labels, "ms": round(1000 * seconds, 1), "caller": state.get("caller")})

@@ -70,8 +70,7 @@ class Service:
             started = time.monotonic()
             self.gallery.shortlister.rebuild()
             log.info(
-                "index rebuilt",
-                extra={"crops": len(self.gallery), "seconds": round(time.monotonic() - started, 1)},
+                "index rebuilt", extra={"crops": len(self.gallery), "seconds": round(time.monotonic() - started, 1)}
             )
 
     def _repeat(self, work: Callable[[], None], seconds: float, stack: ExitStack) -> None:

@@ -36,10 +36,7 @@ def serve(settings: Settings, prepare: Callable[[Service, str], None] | None = N
             timeout_keep_alive=math.ceil(settings.stall_seconds),
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
-        print(
-            f"Serving {len(service.gallery):,} crops on {service.inference.embedder.device} at {url}",
-            flush=True,
-        )
+        print(f"Serving {len(service.gallery):,} crops on {service.inference.embedder.device} at {url}", flush=True)
         uvicorn.Server(config).run([listener])
 
 

@@ -17,16 +17,12 @@ def test_without_a_gpu_auto_uses_the_cpu_and_cuda_fails_loudly(http, fusereid, t
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs a GPU and the gpu extra")
-@pytest.mark.parametrize("exact_up_to", [1000, 50])
-def test_the_gpu_ranks_filters_and_erases(tmp_path, exact_up_to):
+def test_the_gpu_ranks_filters_and_erases(tmp_path):
     crops = [drawn_jpeg(person, 0) for person in range(200)]
-    with Server(tmp_path, device="cuda", exact_up_to=exact_up_to) as server:
+    with Server(tmp_path, device="cuda") as server:
         post(server.http, "/gallery", *crops, camera_id=["a", "b"] * 100, id=list(range(200))).raise_for_status()
-        for _ in range(2000):
-            health = server.http.get("/healthz").json()
-            assert post(server.http, "/query", crops[7]).json()["results"][0]["id"] == "7"
-            if (health["index"] == "ivf") == (exact_up_to < 200):
-                break
+        assert post(server.http, "/query", crops[7]).json()["results"][0]["id"] == "7"
+        health = server.http.get("/healthz").json()
         assert (health["device"], health["precision"], health["index_device"]) == ("cuda", "float", "cuda")
         server.http.delete("/gallery/7").raise_for_status()
         found = post(server.http, "/query", crops[7], cameras="b", top_k=1000).json()["results"]

@@ -38,12 +38,7 @@ def test_churn_leaves_no_trace_and_reuses_the_space(tmp_path):
             names = [f"n{turn}x{row}n" for row in range(400)]
             features = made_features(400, turn)
             uploads = [
-                Upload(
-                    f"{name} ".encode() * source.randint(1, 900),
-                    f"c{source.randrange(4)}",
-                    id=name,
-                    person_id=name,
-                )
+                Upload(f"{name} ".encode() * source.randint(1, 900), f"c{source.randrange(4)}", id=name, person_id=name)
                 for name in names
             ]
             gallery.add(uploads, features)

@@ -15,6 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from fusereid.features import Features
 from fusereid.ranking import rank
 from fusereid.schemas import Filter, Labelling, QueryOptions
+from fusereid_server.gallery import index
 from fusereid_server.gallery.gallery import Gallery, Upload
 from fusereid_server.gallery.search import SHORTLIST
 from fusereid_server.gallery.shortlist import CROPS_PER_GROUP
@@ -46,10 +47,7 @@ def inside(record, wanted):
 def first_of_each_group(records, by, most):
     seen = []
     for record in records:
-        label = {
-            "track": record.track_id and (record.camera_id, record.track_id),
-            "person": record.person_id,
-        }.get(by)
+        label = {"track": record.track_id and (record.camera_id, record.track_id), "person": record.person_id}.get(by)
         if label is None or seen.count(label) < most:
             seen.append(label)
             yield record
@@ -147,7 +145,10 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize(("kind", "exact_up_to"), [("exact", 10**6), ("ivf", 0)])
-def test_the_gallery_agrees_with_brute_force(kind, exact_up_to):
+def test_the_gallery_agrees_with_brute_force(kind, exact_up_to, monkeypatch):
+    # Random 32-d vectors have no structure to compress, so they get finer codes than real ones need.
+    monkeypatch.setattr(index, "DIMENSIONS_PER_CODE", 1)
+    monkeypatch.setattr(index.CompressedIndex, "slack", 30)
     kinds = set()
     run_state_machine_as_test(
         lambda: Machine(exact_up_to, kinds), settings=settings(max_examples=50, stateful_step_count=25)

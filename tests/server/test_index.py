@@ -29,7 +29,8 @@ def finds_each(gallery, features, name):
 @pytest.fixture
 def large(tmp_path, monkeypatch):
     """Opens a gallery whose IVF index probes so few cells that a crop in the wrong cell would be missed."""
-    monkeypatch.setattr(index, "PROBES", 5)
+    monkeypatch.setattr(index, "PROBED_SHARE", 0)
+    monkeypatch.setattr(index, "FEWEST_PROBES", 12)
 
     def reopen():
         return closing(Gallery(tmp_path, MANIFEST, exact_up_to=1000))
@@ -70,11 +71,7 @@ def test_a_filter_finds_its_crops_though_they_are_the_farthest_of_all(large):
     opposite = Features(unit(0.1 * made_features(3, 6).embeddings - query.embeddings), made_features(3, 6).parts)
     with large() as gallery:
         add(gallery, opposite, "far")
-        assert {match.id for match in gallery.query(query, QueryOptions(cameras=["far"]))} == {
-            "far0",
-            "far1",
-            "far2",
-        }
+        assert {match.id for match in gallery.query(query, QueryOptions(cameras=["far"]))} == {"far0", "far1", "far2"}
 
 
 def test_one_long_track_does_not_crowd_out_the_other_groups(large):

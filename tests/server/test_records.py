@@ -106,12 +106,7 @@ def test_erasing(six, path, left):
 
 def test_a_slip_never_erases(six):
     slips = ["", "/", "?person_id=", "?cameras=", "?until=", "?track_id=1", "?everything=false"]
-    slips += [
-        "?camera=x&since=1700000000",
-        "?person_id=P&person_id=Q",
-        "?everything=true&cameras=x",
-        "/a?cameras=y",
-    ]
+    slips += ["?camera=x&since=1700000000", "?person_id=P&person_id=Q", "?everything=true&cameras=x", "/a?cameras=y"]
     assert {slip for slip in slips if not six.delete(f"/gallery{slip}").is_client_error} == set()
     assert six.request("DELETE", "/gallery?cameras=x", data={"person_id": "Q"}).status_code == 422
     assert ids(six) == list("abcdef")

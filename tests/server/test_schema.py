@@ -26,12 +26,7 @@ def test_schemathesis_finds_no_server_error(tmp_path, monkeypatch):
     monkeypatch.setenv("SCHEMATHESIS_HOOKS", "hooks")
     with Server(tmp_path / "gallery") as server:
         post(server.http, "/gallery", drawn_jpeg(0, 0), camera_id="0", id="0").raise_for_status()
-        command = [
-            Path(sys.executable).with_name("schemathesis"),
-            "run",
-            f"{server.url}/openapi.json",
-            "--seed=1",
-        ]
+        command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--seed=1"]
         options = ["--checks=not_a_server_error,response_schema_conformance", "--max-examples=25"]
         options += ["--phases=coverage,fuzzing", "--suppress-health-check=all", "--generation-database=none"]
         run = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True, check=False)

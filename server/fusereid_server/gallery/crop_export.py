@@ -33,13 +33,7 @@ def export_crops(gallery: Path, out: Path) -> int:
                 (root / folders[record.camera_id]).mkdir()
             path = f"{folders[record.camera_id]}/{crop.row:09d}.{media_type(crop.image).removeprefix('image/')}"
             (root / path).write_bytes(crop.image)
-            cells = (
-                record.camera_id,
-                record.person_id,
-                record.track_id,
-                record.captured_at.isoformat(),
-                record.id,
-            )
+            cells = (record.camera_id, record.person_id, record.track_id, record.captured_at.isoformat(), record.id)
             table.writerow([path, *(as_text(cell or "") for cell in cells)])
             count += 1
     return count

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import Empty, LifoQueue
 
 from fusereid_server.refusals import Refusal
 
@@ -16,7 +16,7 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._readers: SimpleQueue[sqlite3.Connection] = SimpleQueue()
+        self._readers: LifoQueue[sqlite3.Connection] = LifoQueue()
         with self._explained():
             self._writer = self._connect()
             self._writer.executescript(

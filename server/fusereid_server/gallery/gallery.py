@@ -43,12 +43,7 @@ class Upload:
     filename: str | None = None
 
     def digest(self) -> bytes:
-        fields = (
-            self.camera_id,
-            self.captured_at and self.captured_at.timestamp(),
-            self.track_id,
-            self.person_id,
-        )
+        fields = (self.camera_id, self.captured_at and self.captured_at.timestamp(), self.track_id, self.person_id)
         return hashlib.sha256(ascii(fields).encode() + self.image).digest()
 
     def record(self, now: float) -> Record:

@@ -4,9 +4,11 @@ Filters and erasure ask nothing of faiss. Its answers are checked against the ca
 the crops inside the filter are scanned exactly.
 """
 
+import math
 import threading
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import faiss
 import numpy as np
@@ -16,12 +18,12 @@ from fusereid.schemas import Filter, GroupBy
 from fusereid_server.gallery.catalog import Catalog, groups
 from fusereid_server.gallery.entries import Entries
 from fusereid_server.gallery.index import (
-    MAX_NEIGHBOURS,
-    SAMPLE_PER_CELL,
+    FEWEST_TO_TRAIN,
+    CompressedIndex,
+    ExactIndex,
     Index,
-    cell_count,
-    empty_exact,
-    empty_ivf,
+    sample_size,
+    train_compression,
 )
 from fusereid_server.gallery.snapshot import Snapshot, signatures
 
@@ -35,18 +37,19 @@ _CHUNK = 16384
 class Shortlister:
     def __init__(self, catalog: Catalog, snapshot_path: Path, exact_up_to: int, gpu: bool) -> None:
         self.catalog = catalog
-        self._snapshot_path, self._exact_up_to, self._gpu = snapshot_path, exact_up_to, gpu
+        self._snapshot_path, self._gpu = snapshot_path, gpu
+        self._exact_up_to = math.inf if gpu else max(exact_up_to, FEWEST_TO_TRAIN)
         self._lock = threading.Lock()
         self.index: Index | None = None
         """None while a large gallery's first index is being trained. Scans answer until then."""
         self._changes = 0
-        if catalog.count <= exact_up_to:
+        if catalog.count <= self._exact_up_to:
             self.rebuild()
         elif snapshot := Snapshot.load(snapshot_path, catalog.space.fingerprint):
             cells = snapshot.known_cells(catalog)
             unknown = int(np.count_nonzero(catalog.select() & (cells < 0)))
             if unknown <= 2 * TURNOVER * catalog.count:
-                self._install(snapshot.empty_index(), catalog["row"].copy(), cells)
+                self._install_compressed(replace(snapshot, cells=cells), catalog["row"].copy())
                 self._changes = unknown
 
     def put(self, slots: Integers, entries: Entries) -> None:
@@ -73,9 +76,9 @@ class Shortlister:
             inside = catalog.count if mask is None else int(np.count_nonzero(mask))
             if self.index is not None and inside:
                 # Ask for more than is needed: some will fall outside the filter, or have been erased.
-                asked = int(1.25 * min(count, inside) * len(self.index) / inside) + 1
-                if asked <= MAX_NEIGHBOURS:
-                    slots, rows = self.index.search(query, MAX_NEIGHBOURS if by else asked)
+                asked = int((1.25 * min(count, inside) + self.index.slack) * len(self.index) / inside) + 1
+                if asked <= self.index.most:
+                    slots, rows = self.index.search(query, min(self.index.most, 16 * asked) if by else asked)
                     valid = (catalog["row"][slots] == rows) & (True if mask is None else mask[slots])
                     slots, rows = slots[valid], rows[valid]
                     best = self._best(query, slots, count, by)
@@ -102,28 +105,29 @@ class Shortlister:
             self._changes = 0
         slots = np.flatnonzero(rows)
         if len(slots) <= self._exact_up_to:
-            self._install(empty_exact(catalog.space.dimensions), rows, None)
+            index = ExactIndex(catalog.space.dimensions, self._gpu)
+            for chunk in _chunks(rows):
+                index.add(chunk, rows[chunk], catalog.embeddings(chunk))
+            self._swap_in(index, rows)
             self._snapshot_path.unlink(missing_ok=True)
             return
-        count = cell_count(len(slots))
-        sample = np.random.default_rng(0).permutation(slots)[: SAMPLE_PER_CELL * count]
-        empty = empty_ivf(catalog.embeddings(sample), count)
-        snapshot = Snapshot(faiss.serialize_index(empty), np.full(len(rows), -1), signed)
-        self._install(empty, rows, snapshot.cells)
+        sample = np.random.default_rng(0).permutation(slots)[: sample_size(len(slots))]
+        snapshot = Snapshot(*train_compression(catalog.embeddings(sample)), np.full(len(rows), -1), signed)
+        self._install_compressed(snapshot, rows)
         snapshot.save(self._snapshot_path, catalog.space.fingerprint)
 
-    def _install(self, empty: Any, rows: Integers, cells: Integers | None) -> None:
-        """Fill an index with `rows` as they stood, completing `cells`; then catch up, and swap it in."""
-        index = Index(empty)
-        for start in range(0, len(rows), _CHUNK):
-            slots = start + np.flatnonzero(rows[start : start + _CHUNK])
-            embeddings = self.catalog.embeddings(slots)
-            if cells is not None:
-                unknown = cells[slots] < 0
-                cells[slots[unknown]] = empty.quantizer.assign(embeddings[unknown], 1)[:, 0]
-            index.add(slots, rows[slots], embeddings, None if cells is None else cells[slots])
-        if self._gpu:
-            index.move_to_gpu()
+    def _install_compressed(self, snapshot: Snapshot, rows: Integers) -> None:
+        """This completes the snapshot's cells too."""
+        index = CompressedIndex(snapshot.rotation, snapshot.trained)
+        for chunk in _chunks(rows):
+            snapshot.cells[chunk] = index.load(
+                chunk, rows[chunk], self.catalog.embeddings(chunk), snapshot.cells[chunk]
+            )
+        index.finish()
+        self._swap_in(index, rows)
+
+    def _swap_in(self, index: Index, rows: Integers) -> None:
+        """The index holds `rows` as they stood; it first catches up with what has come since."""
         with self._lock:
             before = np.pad(rows, (0, self.catalog.size - len(rows)))
             self._add(index, np.flatnonzero(self.catalog["row"] != before))
@@ -146,3 +150,9 @@ class Shortlister:
         best = np.argpartition(distances, count)[:count] if len(slots) > count else np.arange(len(slots))
         best = best[distances[best] < np.inf]
         return best[np.argsort(slots[best])]
+
+
+def _chunks(rows: Integers) -> Iterator[Integers]:
+    """The slots that hold a crop, a few thousand at a time."""
+    slots = np.flatnonzero(rows)
+    return (slots[start : start + _CHUNK] for start in range(0, len(slots), _CHUNK))

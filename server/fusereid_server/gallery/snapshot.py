@@ -3,13 +3,12 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from fusereid.features import Integers
+from fusereid.features import Floats, Integers
 from fusereid.files import replacing
 from fusereid_server.gallery.catalog import Catalog
 
@@ -24,13 +23,11 @@ def signatures(catalog: Catalog) -> NDArray[np.uint32]:
 
 @dataclass(frozen=True)
 class Snapshot:
-    trained: NDArray[np.uint8]
+    rotation: Floats
+    trained: bytes
     cells: Integers
     """By slot; −1 where it is not known."""
     signatures: NDArray[np.uint32]
-
-    def empty_index(self) -> Any:
-        return faiss.deserialize_index(self.trained)
 
     def known_cells(self, catalog: Catalog) -> Integers:
         """The cells of the slots that still hold the same crop, and −1 for the others."""
@@ -43,13 +40,8 @@ class Snapshot:
         try:
             with replacing(path) as partial, partial.open("wb") as file:
                 partial.chmod(0o600)
-                np.savez(
-                    file,
-                    model=fingerprint,
-                    trained=self.trained,
-                    cells=self.cells,
-                    signatures=self.signatures,
-                )
+                fields = vars(self) | {"trained": np.frombuffer(self.trained, np.uint8)}
+                np.savez(file, model=fingerprint, **fields)
         except OSError as error:
             log.warning("could not save the index snapshot; the next start will be slower: %s", error)
 
@@ -61,7 +53,7 @@ class Snapshot:
         try:
             with path.open("rb") as file, np.load(file) as saved:
                 if saved["model"] == fingerprint:
-                    return cls(saved["trained"], saved["cells"], saved["signatures"])
+                    return cls(saved["rotation"], saved["trained"].tobytes(), saved["cells"], saved["signatures"])
         except Exception as error:  # Whatever is wrong with a cache, the answer is to rebuild it.
             log.warning("the index snapshot is damaged and will be rebuilt: %s", error)
         return None

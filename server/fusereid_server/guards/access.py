@@ -42,8 +42,7 @@ class Access:
         scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
         given = secret.strip().encode() if scheme.lower() == "bearer" else b""
         key = next(
-            (key for key in self.keys if hmac.compare_digest(key.secret.get_secret_value().encode(), given)),
-            None,
+            (key for key in self.keys if hmac.compare_digest(key.secret.get_secret_value().encode(), given)), None
         )
         if key is None:
             if scope["path"] in _OPEN_PATHS or scope["path"].startswith(f"{ASSETS}/"):
@@ -65,9 +64,6 @@ def _locally(headers: Headers) -> str:
     if not is_loopback(name):
         raise Refusal(403, "forbidden", "without API keys, the server answers only to localhost and 127.0.0.1")
     own = f"http://{host}"
-    if headers.get("origin", own) != own or headers.get("sec-fetch-site", "none") not in (
-        "none",
-        "same-origin",
-    ):
+    if headers.get("origin", own) != own or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         raise Refusal(403, "forbidden", "without API keys, the server refuses requests from other web pages")
     return LOCAL

@@ -57,21 +57,17 @@ class UploadForm(Images):
         if len(self.id) < count and any(self.id):
             raise invalid(f"one id cannot name {count} images; give an id per image")
         return [
-            Upload(
-                data,
-                filename=filename,
-                **{name: values[row % len(values)] for name, values in columns.items()},
-            )
+            Upload(data, filename=filename, **{name: values[row % len(values)] for name, values in columns.items()})
             for row, (data, filename) in enumerate(self.pictures())
         ]
 
 
 async def refuse_ignored_input(request: Request) -> None:
     """FastAPI would pass over these in silence, and the caller would get an answer to another question."""
-    takes_query = request.url.path == "/gallery" and request.method != "POST"
+    takes_query = request.scope["path"] == "/gallery" and request.method != "POST"
     if request.query_params and not takes_query:
         raise invalid("this route takes no query string; send its fields in the body")
-    fields = await request.form() if request.url.path == "/query" else request.query_params
+    fields = await request.form() if request.scope["path"] == "/query" else request.query_params
     for name, times in Counter(name for name, _ in fields.multi_items()).items():
         if times > 1 and name not in _ALWAYS_REPEATABLE:
             raise invalid(f"{name[:60]} is given {times} times; give it once")
