@@ -21,10 +21,7 @@ def _turned(form, image=CLEAN):
     exif = Image.Exif()
     exif[0x0112] = 6
     return save(
-        image.transpose(Image.Transpose.ROTATE_90),
-        form,
-        exif=exif,
-        **({} if form == "TIFF" else {"quality": 95}),
+        image.transpose(Image.Transpose.ROTATE_90), form, exif=exif, **({} if form == "TIFF" else {"quality": 95})
     )
 
 

@@ -18,6 +18,8 @@ _COLUMNS = {
     "time": ("time", "capturedat", "timestamp"),
 }
 _COLUMN_NAMED = {name: column for column, names in _COLUMNS.items() for name in names}
+# How spreadsheets, databases and trackers write "no label". Taken as a label, it would make many people one.
+_UNKNOWN = {"", "-1", "n/a", "#n/a", "nan", "null"}
 _FORMULA = re.compile(r"'*[=+@-]")
 
 
@@ -71,4 +73,5 @@ def _crop(row: dict[str, str], folder: Path) -> Crop:
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
     time = parse_time(row["time"]) if row.get("time") else None
-    return Crop(path, row["camera"], row.get("person") or None, row.get("track") or None, time)
+    person, track = (None if row.get(name, "").lower() in _UNKNOWN else row[name] for name in ("person", "track"))
+    return Crop(path, row["camera"], person, track, time)

@@ -15,6 +15,7 @@ Size = tuple[int, int]
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 MAX_PIXELS = 16_000_000
+MAX_SIDE = 16_384
 MAX_BYTES = 16 * 2**20
 MID_GREY = (124, 116, 104)
 """ImageNet's mean colour, which the network sees as zero."""
@@ -39,6 +40,8 @@ def open_image(data: bytes) -> Image.Image:
         raise ImageError(f"the picture is damaged: {error}") from error
     if image.width * image.height > MAX_PIXELS:
         raise too_large
+    if max(image.size) > MAX_SIDE:  # Stretching a thin sliver would take gigabytes.
+        raise ImageTooLargeError(f"a side of the picture is longer than the limit of {MAX_SIDE:,} pixels")
     return image
 
 
@@ -73,10 +76,9 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode == "F":
         raise ImageError("floating-point pixels have no fixed white; save the picture with 8 or 16 bits")
     if image.mode.startswith("I"):
-        # Pillow would clip these to white. Sensors fill 10, 12, 14 or all 16 of the bits.
-        values = np.asarray(image).clip(min=0)
-        bits = int(values.max()).bit_length()
-        image = Image.fromarray((values >> max(0, bits + bits % 2 - 8)).astype(np.uint8))
+        # Pillow would clip these to white. What would be black on a 16-bit scale comes from a 12-bit sensor.
+        values = np.asarray(image).clip(0, 2**16 - 1)
+        image = Image.fromarray((values >> (4 if values.max() < 2**12 else 8)).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, MID_GREY), image.convert("RGBA"))
     return image.convert("RGB")

@@ -37,8 +37,7 @@ def _split(values: Any) -> Any:
 
 CropId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@~=+-]*$", max_length=200)]
 Label = Annotated[
-    str,
-    StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$"),
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")
 ]
 Camera = Annotated[Label, AfterValidator(_no_comma)]
 Cameras = Annotated[list[Label], BeforeValidator(_split), Field(max_length=1000)]

@@ -11,11 +11,12 @@ import onnxruntime
 import pytest
 
 from fusereid.bundle import MANIFEST, MODELS, WEIGHTS, Bundle
-from fusereid.drawn import draw_person
+from fusereid.drawn import drawn_jpeg
 from fusereid.embedder import Embedder
 from fusereid.errors import FusereidError
+from fusereid.imaging import decode
 
-CROPS = np.stack([np.asarray(draw_person(person, person % 3)) for person in range(37)])
+CROPS = np.stack([decode(drawn_jpeg(person, person % 3), Bundle.open().manifest.size) for person in range(37)])
 
 
 @pytest.mark.parametrize("precision", MODELS)
@@ -54,10 +55,7 @@ def test_every_convolution_runs_in_int8_with_weights_that_cannot_saturate(shippe
     [
         (lambda folder: (folder / MANIFEST).unlink(), "not a model bundle"),
         (lambda folder: (folder / MANIFEST).write_text("{"), "manifest.json is damaged"),
-        (
-            lambda folder: (folder / MANIFEST).write_text(json.dumps({"format_version": 2})),
-            "upgrade fusereid",
-        ),
+        (lambda folder: (folder / MANIFEST).write_text(json.dumps({"format_version": 2})), "upgrade fusereid"),
         (lambda folder: (folder / MODELS["int8"]).unlink(), "is missing"),
         (lambda folder: os.truncate(folder / MODELS["int8"], 1000), "checksum differs"),
     ],

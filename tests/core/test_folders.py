@@ -39,14 +39,7 @@ def test_market_layout_leaves_out_junk_and_keeps_distractors(tmp_path):
 
 
 def test_camera_folders_are_unlabelled_whatever_the_file_names(tmp_path):
-    touch(
-        tmp_path,
-        "door/0002_c1s1_000451_03.jpg",
-        "hall/A.PNG",
-        "hall/._A.PNG",
-        "__MACOSX/hall/A.PNG",
-        "notes.txt",
-    )
+    touch(tmp_path, "door/0002_c1s1_000451_03.jpg", "hall/A.PNG", "hall/._A.PNG", "__MACOSX/hall/A.PNG", "notes.txt")
     assert found(find_crops(tmp_path)) == [(None, "door"), (None, "hall")]
     assert describe(find_crops(tmp_path)) == "2 crops, no labels, 2 cameras"
 
@@ -80,6 +73,7 @@ def test_an_unknown_layout_is_explained(tmp_path, names, cause):
     "text",
     [
         "path,camera,person,track,time\nin/1.jpg,Tür,007,,2026-03-01T12:00:00Z\n",
+        "path,camera,person,track,time\nin/1.jpg,Tür,007,#N/A,2026-03-01T12:00:00Z\n",
         "\ufeffPath;Camera ID;Person;Time\r\n\r\nin\\1.jpg;Tür;007;2026-03-01 13:00+01:00\r\n;;;\r\n",
         'Crops, March\n\nnote\t time\tperson_id\tcamera\tfile\n"a, b"\t1772366400\t007 \tTür\tin/1.jpg',
     ],

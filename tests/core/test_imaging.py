@@ -57,6 +57,15 @@ def test_too_many_pixels_are_refused_from_the_header_alone(side):
         decode(header, SIZE)
 
 
+def test_a_sliver_is_refused():
+    with pytest.raises(ImageTooLargeError, match="a side"):
+        decode(save(Image.new("1", (1, 1_000_000)), "PNG"), SIZE)
+
+
+def test_a_dark_16_bit_picture_stays_dark():
+    assert (decode(save(Image.new("I;16", (8, 8), 40 * 257), "PNG"), SIZE) == 40).all()
+
+
 def test_too_many_bytes_are_refused():
     with pytest.raises(ImageTooLargeError, match="16 MiB"):
         decode(save(CLEAN, "JPEG") + bytes(MAX_BYTES), SIZE)
