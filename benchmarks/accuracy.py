@@ -23,15 +23,9 @@ def main(folder: Path, model: str = "") -> None:
         started = time.perf_counter()
         for start in range(0, len(split.gallery), 64):
             crops = split.gallery[start : start + 64]
-            fields = {
-                "camera_id": [crop.camera for crop in crops],
-                "id": list(range(start, start + len(crops))),
-            }
+            fields = {"camera_id": [crop.camera for crop in crops], "id": list(range(start, start + len(crops)))}
             post(server.http, "/gallery", *(crop.read() for crop in crops), **fields).raise_for_status()
-        print(
-            server.http.get("/healthz").json(),
-            f"{len(split.gallery) / (time.perf_counter() - started):.0f} crops/s",
-        )
+        print(server.http.get("/healthz").json(), f"{len(split.gallery) / (time.perf_counter() - started):.0f} crops/s")
         replies = (post(server.http, "/query", crop.read(), top_k=MAX_TOP_K) for crop in split.queries)
         rankings = (np.array([int(match["id"]) for match in reply.json()["results"]]) for reply in replies)
         print(score(rankings, labels[: len(split.queries)], labels[len(split.queries) :]))

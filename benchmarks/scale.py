@@ -82,10 +82,7 @@ def measure(gallery: Gallery, queries: Features, labels: Labels, gallery_labels:
     neighbours = flat.search(queries.as_stored().embeddings, 1000)[1]
     found = {"index": [(ids(row), ids(row, top_k=1000)) for row in rows], "exact": []}
     for row in rows:
-        shortlister.nearest = lambda _, count, *__, row=row: (
-            slots := np.sort(neighbours[row, :count]),
-            slots + 1,
-        )
+        shortlister.nearest = lambda _, count, *__, row=row: (slots := np.sort(neighbours[row, :count]), slots + 1)
         found["exact"].append((ids(row), ids(row, top_k=1000)))
     del shortlister.nearest
     kept = np.mean([np.isin(exact[0], ours[0]).mean() for ours, exact in zip(*found.values(), strict=True)])
@@ -123,7 +120,8 @@ def main(folder: Path, sizes: list[int]) -> None:
                 over_http = median_ms(lambda crop: post(server.http, "/query", crop.read()).raise_for_status(), asked)
                 print(
                     f"  restart {server.start_seconds:.1f} s to {server.http.get('/healthz').json()['index']}; "
-                    f"heap {server.memory():.0f} MB, peak {server.memory('VmHWM'):.0f} MB; over HTTP {over_http:.1f} ms; "
+                    f"heap {server.memory():.0f} MB, peak {server.memory('VmHWM'):.0f} MB; "
+                    f"over HTTP {over_http:.1f} ms; "
                     f"disk {sum(path.stat().st_size for path in Path(scratch).iterdir()) / 1e6:.0f} MB",
                     flush=True,
                 )

@@ -51,10 +51,7 @@ def main(minutes: int) -> None:
         jobs = [pool.submit(client, server, number, crops, until, counts[number]) for number in range(CLIENTS)]
         for minute in range(1, minutes + 1):
             time.sleep(60)
-            total, health = (
-                sum((each.copy() for each in counts), Counter()),
-                server.http.get("/healthz").json(),
-            )
+            total, health = (sum((each.copy() for each in counts), Counter()), server.http.get("/healthz").json())
             state = f"{health['count']:,} crops, {health['index']}, heap {server.memory():.0f} MB"
             print(f"minute {minute}: {state}, {dict(total - before)}", flush=True)
             before = total

@@ -58,13 +58,7 @@ def test_evaluate_agrees_with_the_server(fusereid, tiny, tmp_path):
     labels = Labels.of(split.queries + split.gallery)
     reported = json.loads(fusereid("evaluate", folder, "--model", tiny.folder, "--json").stdout)
     with Server(tmp_path / "gallery", model=tiny.folder) as server:
-        post(
-            server.http,
-            "/gallery",
-            *(crop.read() for crop in split.gallery),
-            camera_id="c",
-            id=list(range(150)),
-        )
+        post(server.http, "/gallery", *(crop.read() for crop in split.gallery), camera_id="c", id=list(range(150)))
         for name, rerank in (("global", False), ("re-ranked", True)):
             replies = (post(server.http, "/query", crop.read(), top_k=1000, rerank=rerank) for crop in split.queries)
             rankings = (np.array([int(match["id"]) for match in reply.json()["results"]]) for reply in replies)

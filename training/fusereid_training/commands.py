@@ -10,13 +10,17 @@ from fusereid.cli import DeviceOption, ModelOption
 from fusereid_training.clock import Clock
 
 Out = Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder to write the model to.")]
+RecipeOption = Annotated[str | None, typer.Option(metavar="NAME|FILE", help="A built-in recipe or a TOML file.")]
 Minutes = Annotated[float | None, typer.Option(min=0.1, help="Fit the whole run into this wall-clock time.")]
 
 
 def train(
     source: Annotated[list[Path], typer.Option(metavar="DIR", help="Labelled crops. Repeat for several sets.")],
     out: Out,
-    recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="A built-in recipe or a TOML file.")] = "default",
+    target: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Unlabelled crops to adapt to, by the paper's method.")
+    ] = None,
+    recipe: RecipeOption = None,
     minutes: Minutes = None,
 ) -> None:
     """Train a model on labelled crops. Repeat the command to resume a run that was stopped."""
@@ -24,7 +28,25 @@ def train(
     from fusereid_training import train as training
     from fusereid_training.recipe import load_recipe
 
-    training.train(source, load_recipe(recipe), out, clock)
+    training.train(source, load_recipe(recipe or ("paper" if target else "default")), out, clock, target)
+
+
+def adapt(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The site's crops: a folder for each camera, or a CSV.")
+    ],
+    out: Out,
+    model: ModelOption = None,
+    recipe: RecipeOption = None,
+    minutes: Minutes = None,
+) -> None:
+    """Adapt a model to a site's own cameras, with no labels. Repeat the command to resume."""
+    clock = Clock(minutes)
+    from fusereid.bundle import Bundle
+    from fusereid_training import adapt as adaptation
+    from fusereid_training.recipe import load_recipe
+
+    adaptation.adapt(folder, Bundle.open(model), load_recipe(recipe or "adapt"), out, clock)
 
 
 def evaluate(

@@ -9,6 +9,15 @@ from fusereid_training.network.fused import FusedNetwork, Outputs
 from fusereid_training.recipe import LossSettings
 
 
+def identity_loss(features: Tensor, classes: Tensor, people: Tensor, settings: LossSettings) -> Tensor:
+    """Cross-entropy of [B, P, D] features against [P, people, D] classes, on scaled cosines."""
+    cosines = functional.normalize(features, dim=-1).transpose(0, 1) @ classes.transpose(1, 2)
+    logits = settings.scale * cosines / classes.norm(dim=-1)[:, None]
+    return functional.cross_entropy(
+        logits.flatten(0, 1), people.repeat(len(classes)), label_smoothing=settings.label_smoothing
+    )
+
+
 def hardest_pairs(distances: Tensor, same: Tensor) -> tuple[Tensor, Tensor]:
     """For each crop, the farthest crop of the same person and the nearest of another."""
     return distances.masked_fill(~same, -1).argmax(1), distances.masked_fill(same, torch.inf).argmin(1)
@@ -17,7 +26,7 @@ def hardest_pairs(distances: Tensor, same: Tensor) -> tuple[Tensor, Tensor]:
 def triplet_losses(outputs: Outputs, people: Tensor, margin: float) -> tuple[Tensor, Tensor]:
     """Batch-hard triplet losses on the global and the aligned distance, both mined on the global one."""
     descriptors = functional.normalize(outputs.descriptor, dim=-1)
-    parts = functional.normalize(outputs.parts, dim=-1)
+    parts = functional.normalize(outputs.linked, dim=-1)
     distances = chord(descriptors @ descriptors.T, torch)
     pairs = torch.stack(hardest_pairs(distances.detach(), people[:, None] == people))  # [2, B]
     whole = distances.gather(0, pairs)
@@ -45,23 +54,14 @@ class SupervisedLoss(nn.Module):
         settings = self.settings
         triplet, aligned = triplet_losses(outputs, people, settings.margin)
         losses = {
-            "identity": self._identity(outputs.descriptor[:, None], self.identities, people),
+            "identity": identity_loss(outputs.descriptor[:, None], self.identities, people, settings),
             "triplet": settings.triplet * triplet,
         }
         if network.settings.parts:
-            parts = outputs.parts
             if network.graph is not None:
-                linked, attention = network.graph.across(outputs.nodes)
+                gathered, attention = network.graph.across(outputs.parts)
                 losses["attention"] = settings.attention * attention_loss(attention, people)
-                losses["graph"] = settings.attention * self._identity(linked, self.part_identities, people)
-            losses["parts"] = settings.parts * self._identity(parts, self.part_identities, people)
+                losses["graph"] = settings.attention * identity_loss(gathered, self.part_identities, people, settings)
+            losses["parts"] = settings.parts * identity_loss(outputs.linked, self.part_identities, people, settings)
             losses["aligned"] = settings.aligned * aligned
         return losses
-
-    def _identity(self, features: Tensor, classes: Tensor, people: Tensor) -> Tensor:
-        """Cross-entropy of [B, P, D] features against [P, people, D] classes, on scaled cosines."""
-        cosines = functional.normalize(features, dim=-1).transpose(0, 1) @ classes.transpose(1, 2)
-        logits = self.settings.scale * cosines / classes.norm(dim=-1)[:, None]
-        return functional.cross_entropy(
-            logits.flatten(0, 1), people.repeat(len(classes)), label_smoothing=self.settings.label_smoothing
-        )

@@ -21,8 +21,8 @@ class NetworkSettings(Section):
     pretrained: bool = True
     stages: int = Field(3, ge=3, le=4)
     """Residual stages kept. The fourth costs about half of the time."""
-    height: int = Field(128, ge=32)
-    width: int = Field(64, ge=16)
+    height: int = Field(192, ge=32)
+    width: int = Field(96, ge=16)
     dimensions: int = Field(256, ge=8)
     """Width of each part and of the global feature."""
     global_branch: bool = True
@@ -47,17 +47,21 @@ class NetworkSettings(Section):
 
 
 class ScheduleSettings(Section):
-    epochs: float = Field(20, gt=0)
+    epochs: float = Field(13, gt=0)
     """Passes over the crops. `--minutes` replaces it."""
     people_per_batch: int = Field(16, ge=2)
     crops_per_person: int = Field(4, ge=2)
-    learning_rate: float = Field(1.5e-3, gt=0)
-    head_rate: float = Field(2, gt=0)
+    learning_rate: float = Field(1e-3, gt=0)
+    head_rate: float = Field(3, gt=0)
     """How many times faster than the backbone the new layers learn."""
     weight_decay: float = Field(0.05, ge=0)
     warm_up: float = Field(0.08, gt=0, lt=1)
     refine_from: float = Field(0.5, ge=0, lt=1)
     """The share of the run after which refined parts replace the hard stripes."""
+
+    @property
+    def batch(self) -> int:
+        return self.people_per_batch * self.crops_per_person
 
 
 class AugmentationSettings(Section):
@@ -71,7 +75,7 @@ class AugmentationSettings(Section):
 
 class LossSettings(Section):
     label_smoothing: float = Field(0.1, ge=0, lt=1)
-    scale: float = Field(13, gt=0)
+    scale: float = Field(14, gt=0)
     """Multiplies the cosines that the identity classifiers give."""
     margin: float = Field(0.3, ge=0)
     parts: float = Field(1, ge=0)
@@ -80,8 +84,43 @@ class LossSettings(Section):
     attention: float = Field(0.1, ge=0)
 
 
+class InvarianceSettings(Section):
+    head: int = Field(4096, ge=8)
+    """Width of the training head that feeds the memory."""
+    memory: bool = True
+    """Without it, a crop is contrasted with its own batch alone."""
+    memory_megabytes: int = Field(2048, gt=0)
+    keep: float = Field(0.6, ge=0, lt=1)
+    """The share of a slot that an update keeps, by the end of the run. It grows from zero."""
+    temperature: float = Field(0.05, gt=0)
+    neighbours: int = Field(6, ge=0)
+    neighbours_from: float = Field(1 / 12, ge=0, le=1)
+    target_share: float = Field(0.3, gt=0, lt=1)
+
+
+class StarGanSettings(Section):
+    steps: int = Field(2000, ge=0)
+    """Zero switches camera invariance off."""
+    width: int = Field(16, ge=2)
+    blocks: int = Field(3, ge=1)
+    learning_rate: float = Field(5e-4, gt=0)
+
+
+class AdaptationSettings(Section):
+    round_epochs: float = Field(0.7, gt=0)
+    """Passes over the crops between clusterings. Lowering it gives fresher clusters and leaves less time to train."""
+    temperature: float = Field(0.06, gt=0)
+    memory: float = Field(0.3, ge=0, le=1)
+    """The share of a centre that an update keeps."""
+    teacher_steps: float = Field(30, ge=1)
+    """About how many steps the teacher averages over."""
+    within: float = Field(0.5, ge=0)
+    clusters: float = Field(0.5, ge=0)
+    parts: float = Field(0.5, ge=0)
+
+
 class ExportSettings(Section):
-    held_out: float = Field(0.06, ge=0, le=0.5)
+    held_out: float = Field(0.04, ge=0, le=0.5)
     """The share of people kept out of training, to fit the ranking and the probabilities on."""
     dimensions: int = Field(256, ge=8)
     part_dimensions: int = Field(128, ge=8)
@@ -93,6 +132,9 @@ class Recipe(Section):
     schedule: ScheduleSettings = ScheduleSettings()
     augmentation: AugmentationSettings = AugmentationSettings()
     loss: LossSettings = LossSettings()
+    invariance: InvarianceSettings = InvarianceSettings()
+    stargan: StarGanSettings = StarGanSettings()
+    adaptation: AdaptationSettings = AdaptationSettings()
     export: ExportSettings = ExportSettings()
 
 

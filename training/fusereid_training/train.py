@@ -1,15 +1,25 @@
 """`fusereid train`, from folders to a bundle."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from fusereid.console import console
 from fusereid.crop import Crop
 from fusereid.errors import FusereidError
+from fusereid.features import Integers
 from fusereid.files import require_unused
 from fusereid.folders import describe, find_crops, merge
+from fusereid.imaging import Pixels
+from fusereid_training.adapt import unlabelled
+from fusereid_training.adaptation.camera_styles import draw_styles, learn_styles
+from fusereid_training.adaptation.invariance import Invariance
+from fusereid_training.adaptation.report import report_folder
+from fusereid_training.adaptation.self_training import adopt_statistics
+from fusereid_training.adaptation.stargan import Generator
 from fusereid_training.checkpoint import Checkpoints
 from fusereid_training.clock import Clock
 from fusereid_training.data.held_out import hold_out
@@ -21,10 +31,13 @@ from fusereid_training.plots import loss_plot
 from fusereid_training.precision import prepare_torch
 from fusereid_training.recipe import Recipe
 from fusereid_training.supervised import Supervised
-from fusereid_training.trainer import fit
+from fusereid_training.trainer import Task, fit
+
+STYLE_SHARE = 0.25
+"""The most of `--minutes` that the StarGAN may take."""
 
 
-def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock) -> None:
+def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock, target: Path | None = None) -> None:
     require_unused(out)
     found = [_labelled(source) for source in sources]
     crops = merge(found)
@@ -32,17 +45,27 @@ def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock) -> N
     if labels.people.max() < 1:
         raise FusereidError("training needs crops of at least two people")
     pixels = load_pixels(crops, recipe.network.size)
+    site = [] if target is None else unlabelled(target)
+    site_pixels = load_pixels(site, recipe.network.size)
     held_out = hold_out(labels, recipe.export.held_out, recipe.seed)
     console.print(f"Holding out {len(np.unique(labels.people[held_out]))} people to fit the ranking on")
 
     device = prepare_torch(recipe.seed)
-    checkpoints = Checkpoints(out, recipe.model_dump_json(), pixels, labels.people)
+    checkpoints = Checkpoints(out, recipe.model_dump_json(), pixels, labels.people, site_pixels)
     network = FusedNetwork(recipe.network, recipe.network.pretrained)
-    task = Supervised(network, pixels, labels.hiding(held_out), recipe).to(device)
-    history = fit(task, recipe.schedule, int((~held_out).sum()), clock, checkpoints)
+    source = Supervised(network, pixels, labels.hiding(held_out), recipe)
+    task: Task = source
+    if site:
+        cameras = Labels.of(site).cameras
+        styles = _camera_styles(site_pixels, cameras, recipe, out, clock, device)
+        task = Invariance(source, site_pixels, cameras, styles)
+    history = fit(task.to(device), recipe.schedule, len(site) or int((~held_out).sum()), clock, checkpoints)
+    if site:
+        adopt_statistics(network, site_pixels)
 
     provenance = {
         "sources": [f"{path.resolve().name}: {describe(each)}" for path, each in zip(sources, found, strict=True)],
+        "target": describe(site) if site else None,
         "recipe": recipe.model_dump(),
         "steps": len(history),
         "minutes": round(clock.elapsed / 60, 1),
@@ -50,6 +73,18 @@ def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock) -> N
     }
     write_bundle(out, network, pixels, labels, held_out, recipe.export, provenance, {"loss.png": loss_plot(history)})
     checkpoints.discard()
+
+
+def _camera_styles(
+    pixels: Pixels, cameras: Integers, recipe: Recipe, out: Path, clock: Clock, device: torch.device
+) -> Generator | None:
+    if not (recipe.stargan.steps and cameras.any()):
+        return None
+    seconds = 60 * STYLE_SHARE * (clock.minutes or math.inf)
+    with torch.random.fork_rng():  # The run that follows draws the same numbers, whatever was in the cache.
+        styles = learn_styles(pixels, cameras, recipe.stargan, out.resolve().parent / "stargan-cache", device, seconds)
+    draw_styles(styles, pixels, report_folder(out) / "camera-styles.png")
+    return styles
 
 
 def _labelled(source: Path) -> list[Crop]:

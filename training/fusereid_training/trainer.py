@@ -30,9 +30,12 @@ class Task(nn.Module):
         """Draw a batch and return its losses by name. `progress` runs from 0 to 1."""
         raise NotImplementedError
 
+    def after_step(self, progress: float) -> None:
+        """Update whatever is not learnt by gradient."""
+
 
 def fit(task: Task, schedule: ScheduleSettings, crops: int, clock: Clock, checkpoints: Checkpoints) -> History:
-    steps = max(1, round(schedule.epochs * crops / (schedule.people_per_batch * schedule.crops_per_person)))
+    steps = max(1, round(schedule.epochs * crops / schedule.batch))
     optimisers = _optimisers(task, schedule)
     history = _resume(task, optimisers, clock, checkpoints)
     progress = history[-1]["progress"] if history else 0.0
@@ -70,11 +73,7 @@ def _optimisers(task: Task, schedule: ScheduleSettings) -> list[Optimizer]:
             groups.setdefault((name.startswith("network.backbone."), parameter.ndim > 1), []).append(parameter)
     convolutions = groups.pop((True, True))
     rest = [
-        {
-            "params": group,
-            "pace": 1 if old else schedule.head_rate,
-            "weight_decay": schedule.weight_decay * matrix,
-        }
+        {"params": group, "pace": 1 if old else schedule.head_rate, "weight_decay": schedule.weight_decay * matrix}
         for (old, matrix), group in groups.items()
     ]
     return [Muon(convolutions, schedule.weight_decay), torch.optim.AdamW(rest, betas=(0.9, 0.99), fused=True)]
@@ -92,6 +91,7 @@ def _step(task: Task, optimisers: list[Optimizer], progress: float, rate: float)
             group["lr"] = rate * group["pace"]
         optimiser.step()
         optimiser.zero_grad()
+    task.after_step(progress)
     return dict(zip(losses, values.tolist(), strict=True))
 
 

@@ -1,4 +1,4 @@
-"""Crops decoded once and kept in memory: 24 KB each at 128×64."""
+"""Crops decoded once and kept in memory: 55 KB each at 192×96."""
 
 from collections.abc import Sequence
 

@@ -12,16 +12,14 @@ from fusereid.probability import Calibration
 from fusereid.ranking import rank
 from fusereid_training.metrics import Labels, score
 
-WEIGHTS = (0.0, 1.0, 2.0, 4.0, 8.0)
-TOLERANCE = 0.0
-"""The mAP on whole crops that may be given up for a gain on cut-off ones."""
+WEIGHTS = (0.0, 1.0, 2.0, 4.0, 8.0, 16.0)
 MOST_QUERIES = 300
 CUT = 0.7
 
 
 @dataclass(frozen=True)
 class Fit:
-    aligned_weight: float = 1.0
+    aligned_weight: float = 2.0
     calibration: Calibration | None = None
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
 
@@ -40,7 +38,8 @@ def fit_ranking(embedder: Embedder, pixels: Pixels, labels: Labels) -> Fit:
         return score((distances[0] + weight * distances[1]).argsort(1), labels[rows], labels)
 
     trials = {weight: (scores(whole, weight), scores(cut, weight)) for weight in WEIGHTS}
-    harmless = [w for w in WEIGHTS if trials[w][0]["mAP"] >= trials[0][0]["mAP"] - TOLERANCE]
+    # The weight that does best on whole and cut-off queries together, among those that cost whole ones nothing.
+    harmless = [w for w in WEIGHTS if trials[w][0]["mAP"] >= trials[0][0]["mAP"]]
     weight = max(harmless, key=lambda w: trials[w][0]["mAP"] + trials[w][1]["mAP"])
     calibration = _calibrate(whole[0] + weight * whole[1], labels[rows], labels)
     return Fit(weight, calibration, {"held-out people": trials[weight][0], "held-out, top 70%": trials[weight][1]})

@@ -1,5 +1,7 @@
 """An ImageNet ResNet that takes raw pixels and returns a feature map at a sixteenth of their size."""
 
+from typing import cast
+
 import timm
 import torch
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
@@ -28,8 +30,8 @@ class Backbone(nn.Module):
                 layer.kernel_size = layer.stride = 1
         self.stem = nn.Sequential(resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool)
         self.stages = nn.Sequential(*stages)
-        self.channels: int = resnet.feature_info[settings.stages]["num_chs"]
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.channels = cast(int, resnet.feature_info[settings.stages]["num_chs"])
+        self.to(memory_format=torch.channels_last)
         # ImageNet's edge filters need no training, and their gradient is the costliest per weight.
         self.stem.requires_grad_(not settings.pretrained)
         self.register_buffer("mean", 255 * torch.tensor(IMAGENET_DEFAULT_MEAN), persistent=False)

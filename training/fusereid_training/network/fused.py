@@ -18,8 +18,8 @@ class Outputs(NamedTuple):
     """[B, width]: what retrieval compares. Export compacts it into the embedding."""
     parts: Tensor
     """[B, P, D]: what alignment compares. Without a part branch, the global feature is the only part."""
-    nodes: Tensor
-    """[B, P, D]: the parts before the graph."""
+    linked: Tensor
+    """[B, P, D]: the parts after the graph, which are fused and which the part losses act on."""
 
 
 class FusedNetwork(nn.Module):
@@ -48,15 +48,14 @@ class FusedNetwork(nn.Module):
         features = features.float()
         branches = []
         if self.whole is not None:
-            nodes = parts = self.whole(features.mean((2, 3)))[:, None]
-            branches.append(parts)
+            parts = linked = self.whole(features.mean((2, 3)))[:, None]
+            branches.append(linked)
         if self.pooling is not None and self.part is not None:
-            pooled = self.pooling(features)
-            nodes = self.part(pooled.flatten(0, 1)).unflatten(0, (-1, self.settings.parts))
-            parts = nodes if self.graph is None else self.graph(nodes)
-            branches.append(parts)
-        fused = torch.cat(branches, 1) if self.fusion is None else self.fusion(parts, branches[0][:, 0])
-        return Outputs(self.neck(fused.flatten(1)), parts, nodes)
+            parts = self.part(self.pooling(features).flatten(0, 1)).unflatten(0, (-1, self.settings.parts))
+            linked = parts if self.graph is None else self.graph(parts)
+            branches.append(linked)
+        fused = torch.cat(branches, 1) if self.fusion is None else self.fusion(linked, branches[0][:, 0])
+        return Outputs(self.neck(fused.flatten(1)), parts, linked)
 
 
 def _projection(channels: int, dimensions: int) -> nn.Sequential:

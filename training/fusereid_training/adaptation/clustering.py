@@ -1,0 +1,97 @@
+"""Guessing who is who: DBSCAN on Jaccard distances, at a scale and a threshold chosen without labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from sklearn.cluster import DBSCAN
+from sklearn.neighbors import sort_graph_by_row_values
+
+from fusereid.features import Floats, Integers, unit
+from fusereid_training.adaptation.jaccard import Neighbours, find_neighbours, jaccard_distances
+from fusereid_training.metrics import NOBODY
+
+DIMENSIONS = 256
+SCALES = ((20, 4), (10, 4), (5, 2), (2, 2))
+"""Neighbours per crop and DBSCAN's least cluster size, from often-seen people to people seen twice."""
+FINER_MARGIN = 1.15
+"""A finer scale must separate its clusters this much better: under a weak model, fragments look tidy."""
+THRESHOLDS = (0.4, 0.45, 0.5, 0.55, 0.6, 0.65)
+NEAR_PEAK = 0.95
+
+
+@dataclass(frozen=True)
+class Clusters:
+    people: Integers
+    """A cluster for each crop, or `NOBODY`."""
+    signs: dict[str, float]
+    """What can be told of progress without labels."""
+
+
+def comparable(descriptors: Floats, cameras: Integers) -> Floats:
+    """Unit vectors along the main directions, with each camera's mean, which is its look, taken off."""
+    vectors = descriptors - _means(descriptors, cameras, prior=10)[cameras]
+    return unit(vectors @ np.linalg.eigh(vectors.T @ vectors).eigenvectors[:, -DIMENSIONS:])
+
+
+def find_people(descriptors: Floats, cameras: Integers, tracks: Integers) -> Clusters:
+    """`tracks` numbers each crop's track from zero; a crop with none has a number to itself."""
+    vectors = comparable(descriptors, cameras)
+    vectors = unit(_means(vectors, tracks)[tracks])
+    own, others = find_neighbours(vectors, cameras, SCALES[0][0] + 1)
+    best, *finer = (_cluster(vectors, cameras, own, others, k, fewest) for k, fewest in SCALES)
+    for trial in finer:
+        if trial.signs["separation"] > FINER_MARGIN * best.signs["separation"]:
+            best = trial
+    mutual = (others if cameras.any() else own).mutual(5).nnz / (5 * len(vectors))
+    return Clusters(best.people, best.signs | {"mutual %": round(100 * mutual, 1)})
+
+
+def _cluster(vectors: Floats, cameras: Integers, own: Neighbours, others: Neighbours, k: int, fewest: int) -> Clusters:
+    """Too low a threshold leaves people unclustered or split by camera, and too high a one merges them.
+
+    Either way fewer clusters span cameras, so the threshold goes as high as keeps their number near its peak.
+    """
+    distances = sort_graph_by_row_values(jaccard_distances(own, others, k), warn_when_not_sorted=False)
+    trials = {
+        each: DBSCAN(each, min_samples=fewest, metric="precomputed").fit_predict(distances) for each in THRESHOLDS
+    }
+    counts = {threshold: _spanning(people, cameras) for threshold, people in trials.items()}
+    threshold = max(each for each in THRESHOLDS if counts[each] >= NEAR_PEAK * max(counts.values()))
+    people = trials[threshold]
+    signs = {
+        "neighbours": k,
+        "threshold": threshold,
+        "clusters": int(people.max()) + 1,
+        "across cameras": counts[threshold] if cameras.any() else 0,
+        "clustered %": round(100 * float(np.mean(people != NOBODY)), 1),
+        "separation": round(_separation(vectors, people), 3),
+    }
+    return Clusters(people, signs)
+
+
+def _separation(vectors: Floats, people: Integers) -> float:
+    """The mean silhouette on cosine distance, from a sample. An unclustered crop counts as zero."""
+    if people.max() < 1:
+        return 0.0
+    rows = np.flatnonzero(people != NOBODY)
+    sample = np.random.default_rng(0).permutation(rows)[:2000]
+    cosines = vectors[sample] @ _means(vectors[rows], people[rows]).T
+    own, sizes = (np.arange(len(sample)), people[sample]), np.bincount(people[rows])[people[sample]]
+    inside = (cosines[own] * sizes - 1) / (sizes - 1).clip(1)  # Leaving the crop itself out.
+    cosines[own] = -1
+    outside = cosines.max(1)
+    return float(np.mean((inside - outside) / (1 - np.minimum(inside, outside) + 1e-6))) * len(rows) / len(people)
+
+
+def _spanning(people: Integers, cameras: Integers) -> int:
+    """Clusters seen by two cameras or more; with a single camera, all of them."""
+    pairs = np.unique(np.stack([people, cameras])[:, people != NOBODY], axis=1)
+    return int(np.count_nonzero(np.bincount(pairs[0]) > cameras.any()))
+
+
+def _means(vectors: Floats, groups: Integers, prior: int = 0) -> Floats:
+    """`prior` draws the mean of a small group towards zero."""
+    members = sparse.csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))))
+    means: Floats = members @ vectors / (members.sum(1) + prior).clip(1)[:, None]
+    return means

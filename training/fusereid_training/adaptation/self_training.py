@@ -1,0 +1,90 @@
+"""Rounds of clustering the crops and training on the clusters, with a mean teacher (Tarvainen and Valpola, 2017)."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.swa_utils import update_bn
+
+from fusereid.console import console
+from fusereid.errors import FusereidError
+from fusereid.features import Integers
+from fusereid.imaging import Pixels
+from fusereid_training.adaptation.clustering import find_people
+from fusereid_training.adaptation.proxies import Proxies
+from fusereid_training.data.augmentation import augment
+from fusereid_training.data.batches import Batches
+from fusereid_training.inference import describe_crops
+from fusereid_training.metrics import NOBODY, Labels
+from fusereid_training.network.fused import FusedNetwork
+from fusereid_training.recipe import Recipe
+from fusereid_training.trainer import Task
+
+FEWEST_CLUSTERS = 20
+LAST_ROUND_BY = 0.94
+"""Past this share of the run, too little learning is left to pay for another clustering."""
+
+
+class TooThinError(FusereidError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"these crops are too thin to adapt on: {cause}. No bundle was written, as it could be worse than the "
+            "model you have. Collect more crops, of more people"
+        )
+
+
+class SelfTraining(Task):
+    """The teacher, a running mean of the network, does the clustering and is the result."""
+
+    def __init__(
+        self, network: FusedNetwork, pixels: Pixels, cameras: Integers, tracks: Integers, recipe: Recipe
+    ) -> None:
+        super().__init__()
+        self.network, self.pixels, self.tracks, self.recipe = network, pixels, tracks, recipe
+        self.teacher = copy.deepcopy(network).requires_grad_(False)
+        self.labels = Labels(np.full(len(pixels), NOBODY), cameras)
+        self.rounds: list[dict[str, float]] = []
+        self._steps_left = 0
+
+    def losses(self, progress: float) -> dict[str, Tensor]:
+        if self._steps_left <= 0 and (progress < LAST_ROUND_BY or not hasattr(self, "_proxies")):
+            self._start_round(progress)
+        self._steps_left -= 1
+        rows = self._batches.draw()
+        pixels = augment(torch.from_numpy(self.pixels[rows]).to(self.network.device), self.recipe.augmentation)
+        self._batch = self.network(pixels, fast=True), torch.from_numpy(rows).to(self.network.device)
+        return self._proxies.losses(*self._batch, self.recipe.adaptation)
+
+    @torch.no_grad()
+    def after_step(self, progress: float) -> None:
+        settings = self.recipe.adaptation
+        self._proxies.remember(*self._batch, settings.memory)
+        for mean, value in zip(self.teacher.state_dict().values(), self.network.state_dict().values(), strict=True):
+            if mean.is_floating_point():
+                mean.lerp_(value, 1 / settings.teacher_steps)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"rounds": self.rounds, "people": torch.from_numpy(self.labels.people)}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.rounds, self.labels = state["rounds"], Labels(state["people"].numpy(), self.labels.cameras)
+
+    def _start_round(self, progress: float) -> None:
+        descriptors, parts = describe_crops(self.teacher, self.pixels)
+        clusters = find_people(descriptors.numpy(), self.labels.cameras, self.tracks)
+        if clusters.signs["clusters"] < FEWEST_CLUSTERS:
+            raise TooThinError(f"they form {clusters.signs['clusters']} clusters, and it takes {FEWEST_CLUSTERS}")
+        self.rounds.append({"progress %": round(100 * progress), **clusters.signs})
+        console.print(f"Round {len(self.rounds)}: " + ", ".join(f"{n} {v}" for n, v in self.rounds[-1].items()))
+        self.labels = Labels(clusters.people, self.labels.cameras)
+        self._proxies = Proxies(self.labels, descriptors, parts, self.network.device)
+        self._batches = Batches(self.labels, self.recipe.schedule)
+        self._steps_left = round(self.recipe.adaptation.round_epochs * len(self.pixels) / self.recipe.schedule.batch)
+
+
+def adopt_statistics(network: FusedNetwork, pixels: Pixels) -> None:
+    """Replace the source's batch-norm statistics with those of the site (AdaBN; Li et al., 2016)."""
+    batches = torch.randperm(len(pixels))[:1024].chunk(8)
+    update_bn((torch.from_numpy(pixels[rows.numpy()]) for rows in batches), network, network.device)

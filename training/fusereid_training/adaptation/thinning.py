@@ -1,0 +1,43 @@
+"""Dropping a tracker's near-identical frames, which would fill every list of neighbours."""
+
+from collections.abc import Sequence
+
+import faiss
+import numpy as np
+
+from fusereid.crop import Crop
+from fusereid.features import Floats, Integers
+
+CROPS_PER_TRACK = 6
+ALIKE = 0.95
+"""The cosine above which two crops from one camera count as the same frame."""
+
+
+def track_numbers(crops: Sequence[Crop]) -> Integers:
+    """Tracks are a camera's own. A crop without one is a track by itself."""
+    numbers: dict[object, int] = {}
+    names = ((crop.camera, crop.track) if crop.track else row for row, crop in enumerate(crops))
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names])
+
+
+def thin_tracks(crops: Sequence[Crop]) -> list[Crop]:
+    """Keep a few crops of each track, spread evenly along it."""
+    tracks = track_numbers(crops)
+    rows = np.split(tracks.argsort(kind="stable"), np.bincount(tracks).cumsum()[:-1])
+    kept = (track[np.linspace(0, len(track) - 1, min(len(track), CROPS_PER_TRACK), dtype=int)] for track in rows)
+    return [crops[row] for track in kept for row in track]
+
+
+def distinct_rows(vectors: Floats, cameras: Integers) -> Integers:
+    """The rows that do not repeat an earlier, kept crop of their camera."""
+    kept: list[int] = []
+    for camera in np.unique(cameras):
+        seen = faiss.IndexFlatIP(vectors.shape[1])
+        members = np.flatnonzero(cameras == camera)
+        for rows in np.array_split(members, -(-len(members) // 512)):
+            fresh = seen.search(vectors[rows], 1)[0][:, 0] < ALIKE
+            for place, alike in enumerate(vectors[rows] @ vectors[rows].T >= ALIKE):
+                fresh[place] &= not (alike[:place] & fresh[:place]).any()
+            seen.add(vectors[rows[fresh]])
+            kept += rows[fresh].tolist()
+    return np.sort(kept)
