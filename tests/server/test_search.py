@@ -97,6 +97,11 @@ def test_min_probability_cuts_the_list(site):
     assert site(min_probability=between) == results[:3]
 
 
+def test_someone_who_is_not_there_gets_no_confident_match(site):
+    assert site(min_probability=0.9)[0]["person_id"] == "p3"
+    assert [site(drawn_jpeg(person, 5), min_probability=0.9) for person in range(50, 60)].count([]) >= 9
+
+
 def test_compare_says_what_a_query_says(site, http):
     best = site()[0]
     comparison = post(http, "/compare", QUERY, http.get(f"/gallery/{best['id']}/image").content).json()

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fusereid.alignment import chord
 from fusereid.features import Floats, Integers, unit
 from fusereid.schemas import Filter, GroupBy
 from fusereid_server.gallery.entries import UNLABELLED, Entries, Space, key
 
 Mask = NDArray[np.bool_]
+_SAMPLE = 128
 _CHUNK = 512  # Rows widened to float at a time: they stay in the processor's cache.
 
 
@@ -74,6 +76,11 @@ class Catalog:
             codes = self["embedding"].take(slots[start : start + _CHUNK], 0).astype(np.float32)
             cosines[start : start + _CHUNK] = np.vecdot(codes, query) / np.sqrt(np.vecdot(codes, codes).clip(1))
         return cosines
+
+    def sample_distances(self, query: Floats) -> Floats:
+        """Global distances to crops spread evenly over the gallery, nearly all of whom are strangers."""
+        slots = np.arange(0, self.size, self.size // _SAMPLE + 1)
+        return chord(self.cosines(query, slots[self["row"][slots] != 0]))
 
     def _reserve(self, size: int) -> None:
         for name, column in self._columns.items():

@@ -10,7 +10,7 @@ from faiss.contrib.ivf_tools import add_preassigned
 from fusereid.errors import FusereidError
 from fusereid.features import Floats, Integers
 
-PROBED_SHARE, FEWEST_PROBES = 0.4, 32
+PROBED_SHARE, FEWEST_PROBES = 0.33, 32
 """A person's hardest matches lie many cells away, so probe widely and keep the codes small."""
 DIMENSIONS_PER_CODE = 4
 SAMPLE_PER_CELL = 40

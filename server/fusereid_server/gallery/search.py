@@ -6,7 +6,7 @@ from fusereid.bundle import Manifest
 from fusereid.features import Features, Floats, unit
 from fusereid.ranking import Ranking, rank
 from fusereid.schemas import Match, QueryOptions
-from fusereid_server.gallery.catalog import groups
+from fusereid_server.gallery.catalog import Catalog, groups
 from fusereid_server.gallery.shortlist import CROPS_PER_GROUP, Shortlister
 from fusereid_server.gallery.store import Store
 from fusereid_server.refusals import invalid
@@ -25,7 +25,7 @@ def search(
     slots, rows = shortlister.nearest(query.embeddings[0], count, options, options.group_by)
     entries, parts = store.vectors(slots)
     ranking = rank(query, Features(unit(entries["embedding"]), unit(parts)), manifest.aligned_weight)
-    columns = distance_columns(ranking, manifest, shortlister.catalog.count)
+    columns = distance_columns(query, ranking, manifest, shortlister.catalog)
     if not options.rerank:
         columns["distance"] = ranking.global_distance
 
@@ -49,7 +49,7 @@ def search(
     ]
 
 
-def distance_columns(ranking: Ranking, manifest: Manifest, gallery_size: int) -> dict[str, Floats]:
+def distance_columns(query: Features, ranking: Ranking, manifest: Manifest, catalog: Catalog) -> dict[str, Floats]:
     """The fields of `Distances`, for each place in a ranking."""
     columns = {
         "distance": ranking.distance,
@@ -57,5 +57,6 @@ def distance_columns(ranking: Ranking, manifest: Manifest, gallery_size: int) ->
         "local_distance": ranking.local_distance,
     }
     if manifest.calibration is not None:
-        columns["match_probability"] = manifest.calibration.probability(ranking.distance, gallery_size)
+        strangers = catalog.sample_distances(query.embeddings[0])
+        columns["match_probability"] = manifest.calibration.probability(ranking.distance, catalog.count, strangers)
     return columns

@@ -40,7 +40,7 @@ def compare(form: Annotated[Pair, File()], service: Running) -> Comparison:
     features = service.embed(form.pictures()).as_stored()
     first, second = features[:1], features[1:]
     ranking = rank(first, second, service.manifest.aligned_weight)
-    columns = distance_columns(ranking, service.manifest, len(service.gallery))
+    columns = distance_columns(first, ranking, service.manifest, service.gallery.shortlister.catalog)
     return Comparison(
         model=service.manifest.fingerprint,
         path=[list(cell) for cell in alignment_path(part_cosines(first, second)[0].T)],

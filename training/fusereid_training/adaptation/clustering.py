@@ -14,8 +14,8 @@ from fusereid_training.metrics import NOBODY
 DIMENSIONS = 256
 SCALES = ((20, 4), (10, 4), (5, 2), (2, 2))
 """Neighbours per crop and DBSCAN's least cluster size, from often-seen people to people seen twice."""
-FINER_MARGIN = 1.15
-"""A finer scale must separate its clusters this much better: under a weak model, fragments look tidy."""
+FINER_MARGIN = 0.1
+"""A finer scale must raise the silhouette by this much: under a weak model, fragments look tidy."""
 THRESHOLDS = (0.4, 0.45, 0.5, 0.55, 0.6, 0.65)
 NEAR_PEAK = 0.95
 
@@ -41,7 +41,7 @@ def find_people(descriptors: Floats, cameras: Integers, tracks: Integers) -> Clu
     own, others = find_neighbours(vectors, cameras, SCALES[0][0] + 1)
     best, *finer = (_cluster(vectors, cameras, own, others, k, fewest) for k, fewest in SCALES)
     for trial in finer:
-        if trial.signs["separation"] > FINER_MARGIN * best.signs["separation"]:
+        if trial.signs["separation"] > FINER_MARGIN + best.signs["separation"]:
             best = trial
     mutual = (others if cameras.any() else own).mutual(5).nnz / (5 * len(vectors))
     return Clusters(best.people, best.signs | {"mutual %": round(100 * mutual, 1)})
