@@ -7,6 +7,7 @@ from contextlib import closing
 
 import uvicorn
 
+from fusereid.allocator import share_one_heap
 from fusereid.errors import FusereidError
 from fusereid_server.app import create_app
 from fusereid_server.guards.connections import ClosesWhenSilent
@@ -20,6 +21,7 @@ GRACE_SECONDS = 30
 def serve(settings: Settings, prepare: Callable[[Service, str], None] | None = None) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the requests in hand. `prepare` gets the service and its URL."""
     log_as_json()
+    share_one_heap()
     with closing(Service(settings)) as service, _listen(settings) as listener:
         host, port = listener.getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,25 +1,19 @@
 """Setting torch up for the machine, with bf16 where it is faster."""
 
-import ctypes
-import platform
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
 import torch
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+from fusereid.allocator import keep_freed_memory
 
 
 def prepare_torch(seed: int) -> torch.device:
     """Seed torch, and return the best device."""
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)  # Denormal weights can make a CPU ten times slower.
-    if platform.libc_ver()[0] == "glibc":
-        # Each step frees and allocates the same large tensors. Keeping that memory spares the page faults.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_MMAP_THRESHOLD, 2**30)
-        libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+    keep_freed_memory()
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
