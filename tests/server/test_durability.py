@@ -10,7 +10,7 @@ import pytest
 import crashes
 from fusereid.drawn import drawn_jpeg
 from fusereid.errors import FusereidError
-from fusereid_server.gallery.gallery import Gallery, Upload
+from fusereid_server.gallery.gallery import RESERVED_BYTES, Gallery, Upload
 from fusereid_server.refusals import Refusal
 from harness import Server, all_records, post
 from made_features import MANIFEST, made_features
@@ -42,15 +42,16 @@ def test_when_writes_fail_uploads_get_507_and_queries_go_on(tmp_path):
         assert [record["id"] for record in all_records(server.http)] == ["kept", "later"]
 
 
-def test_uploads_leave_room_on_the_disk_for_erasing(tmp_path, monkeypatch):
+def test_uploads_leave_room_for_erasing_and_go_on_after_it(tmp_path, monkeypatch):
     with closing(Gallery(tmp_path, MANIFEST)) as gallery:
-        gallery.add([Upload(b"x", "c", id="a")], made_features(1, 0))
-        nearly_full = shutil.disk_usage(tmp_path)._replace(free=2**20)
+        gallery.add([Upload(bytes(2**20), "c", id="a")], made_features(1, 0))
+        nearly_full = shutil.disk_usage(tmp_path)._replace(free=RESERVED_BYTES)
         monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
         with pytest.raises(Refusal, match="disk is full"):
             gallery.add([Upload(b"x", "c")], made_features(1, 1))
         gallery.erase_one("a")
-        assert len(gallery) == 0
+        gallery.add([Upload(b"x", "c", id="b")], made_features(1, 1))
+        assert (len(gallery), gallery.get("b").image) == (1, b"x")
 
 
 def test_a_second_process_is_refused(server, fusereid):

@@ -156,7 +156,9 @@ class Gallery:
             self._log_holds_erased = self._log_holds_erased and not self.store.database.empty_log(wait=False)
 
     def _insert(self, crops: list[Stored], features: Features, now: float) -> None:
-        if shutil.disk_usage(self.folder).free < RESERVED_BYTES + 2 * sum(len(crop.image) for crop in crops):
+        # Erasing frees room inside the file and none on the disk, so that room stands in for some of the reserve.
+        room = shutil.disk_usage(self.folder).free + min(self.store.reusable_bytes(), RESERVED_BYTES // 2)
+        if room < RESERVED_BYTES + 2 * sum(len(crop.image) for crop in crops):
             raise Refusal(507, "storage", "the gallery's disk is full; nothing was stored. Erase crops or free space")
         records = [crop.record for crop in crops]
         entries = new_entries(self.store.space, [crop.row for crop in crops], now, records, features)

@@ -98,6 +98,9 @@ class Store:
     def crop_count(self) -> int:
         return int(self._select("SELECT count(*) FROM crops")[0][0])
 
+    def reusable_bytes(self) -> int:
+        return int(self._select("SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size")[0][0])
+
     def all_entries(self) -> Iterator[Entries]:
         """Every slot's entry, in order, a chunk at a time."""
         with self.database.reading() as connection:
