@@ -1,5 +1,6 @@
 """The faiss index. It is only added to and searched, which is all that faiss can do on a GPU."""
 
+import math
 from array import array
 from typing import Any, Literal
 
@@ -102,7 +103,7 @@ def wants_gpu(device: str) -> bool:
 
 
 def sample_size(crops: int) -> int:
-    return SAMPLE_PER_CELL * round(crops**0.5)
+    return SAMPLE_PER_CELL * math.isqrt(crops)
 
 
 def train_compression(sample: Floats) -> tuple[Floats, bytes]:

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +40,7 @@ class Snapshot:
         try:
             with replacing(path) as partial, partial.open("wb") as file:
                 partial.chmod(0o600)
-                fields = vars(self) | {"trained": np.frombuffer(self.trained, np.uint8)}
+                fields: dict[str, Any] = vars(self) | {"trained": np.frombuffer(self.trained, np.uint8)}
                 np.savez(file, model=fingerprint, **fields)
         except OSError as error:
             log.warning("could not save the index snapshot; the next start will be slower: %s", error)
