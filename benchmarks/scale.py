@@ -22,6 +22,7 @@ from fusereid.bundle import Bundle
 from fusereid.embedder import Embedder
 from fusereid.features import Features, unit
 from fusereid.folders import find_crops, find_split
+from fusereid.processors import usable_cores
 from fusereid.schemas import QueryOptions
 from fusereid_server.gallery.gallery import Gallery, Upload
 from fusereid_training.metrics import NOBODY, Labels, score
@@ -71,6 +72,7 @@ def measure(gallery: Gallery, queries: Features, labels: Labels, gallery_labels:
     print(f"  index built in {time.perf_counter() - started:.1f} s")
     flat = faiss.IndexFlatIP(queries.embeddings.shape[1])
     flat.add(shortlister.catalog.embeddings(np.arange(len(gallery))))
+    faiss.omp_set_num_threads(usable_cores())  # The gallery has lowered it for this thread.
     scan = median_ms(lambda row: flat.search(queries.embeddings[row : row + 1], 100), rows[::5])
     ours = median_ms(ids, rows)
     print(f"  flat faiss scan {scan:.2f} ms; search and re-rank {ours:.2f} ms: 1/{scan / ours:.1f}")

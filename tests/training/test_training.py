@@ -79,6 +79,7 @@ def fit_briefly(source, recipe_path, out, kill_at=2.0, **changes):
     recipe = load_recipe(str(recipe_path))
     crops = find_crops(source)
     prepare_torch(recipe.seed)
+    torch.set_num_threads(2)  # Rounding follows the thread count, which faiss may have lowered in this process.
 
     class Mortal(Supervised):
         def losses(self, progress):
