@@ -67,9 +67,6 @@ def measure(gallery: Gallery, queries: Features, labels: Labels, gallery_labels:
 
     rows = range(len(queries))
     shortlister = gallery.shortlister
-    started = time.perf_counter()
-    shortlister.rebuild()
-    print(f"  index built in {time.perf_counter() - started:.1f} s")
     flat = faiss.IndexFlatIP(queries.embeddings.shape[1])
     flat.add(shortlister.catalog.embeddings(np.arange(len(gallery))))
     faiss.omp_set_num_threads(usable_cores())  # The gallery has lowered it for this thread.
@@ -113,6 +110,11 @@ def main(folder: Path, sizes: list[int]) -> None:
                 gallery.shortlister.index = None  # Rebuilt below.
                 while len(gallery) < size:
                     fill(gallery, next(made)[: size - len(gallery)], image)
+                started = time.perf_counter()
+                gallery.shortlister.rebuild()
+                print(f"  index built in {time.perf_counter() - started:.1f} s")
+            # Opened afresh, as a server would: that reads the vectors, so they are in the page cache.
+            with closing(Gallery(Path(scratch), bundle.manifest)) as gallery:
                 padded = (
                     np.pad(column[len(asked) :], (0, size - len(real)), constant_values=NOBODY)
                     for column in vars(labels).values()
