@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from fusereid.errors import FusereidError
 from fusereid.probability import Calibration
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHIPPED = Path(__file__).with_name("shipped")
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
 Precision = Literal["int8", "float"]
@@ -52,6 +53,8 @@ class Bundle:
             raise FusereidError(f"{folder} is not a model bundle: a bundle is a folder with a {MANIFEST}")
         try:
             fields = json.loads((folder / MANIFEST).read_bytes())
+            if fields["format_version"] == 1:
+                fields = _from_format_1(fields)
             if fields["format_version"] != FORMAT_VERSION:
                 raise FusereidError(
                     f"{folder} has bundle format {fields['format_version']}, and this release reads "
@@ -73,3 +76,11 @@ class Bundle:
 
 def checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Its curve is over the distance itself. Restate it for strangers who lie as unrelated vectors do."""
+    if curve := fields["calibration"]:
+        stranger = math.sqrt(2) + fields["aligned_weight"] * math.tanh(math.sqrt(2) / 2)
+        curve |= {"slope": curve["slope"] * stranger, "stranger": stranger}
+    return fields | {"format_version": 2}

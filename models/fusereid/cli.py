@@ -20,9 +20,10 @@ ModelOption = Annotated[
 DeviceOption = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(envvar="FUSEREID_DEVICE")]
 
 _EXTRAS = {
-    "cpu": "anyio faiss fastapi fastapi_offline filelock onnxruntime prometheus_client pydantic_settings "
-    "pythonjsonlogger starlette uvicorn",
-    "cpu,train": "matplotlib onnx onnxscript safetensors scipy sklearn timm torch",
+    "cpu": "anyio faiss fastapi fastapi_offline filelock onnx onnxruntime prometheus_client pydantic_settings "
+    "pythonjsonlogger starlette threadpoolctl uvicorn",
+    "cpu,train": "matplotlib onnxscript safetensors scipy sklearn timm torch",
+    "cpu,redis": "redis",
 }
 
 

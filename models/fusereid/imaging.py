@@ -2,6 +2,7 @@
 
 import io
 import struct
+from contextlib import closing
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,12 +53,22 @@ def media_type(data: bytes) -> str:
 
 def decode(data: bytes, size: Size) -> Pixels:
     """Return the picture upright, in RGB, as [height, width, 3]."""
-    image = open_image(data)
-    # A large JPEG is decoded at a fraction of its size. The box is square because EXIF may turn it.
-    image.draft(None, (2 * max(size), 2 * max(size)))
+    return pixels_of(open_image(data), size)
+
+
+def pixels_of(image: Image.Image, size: Size) -> Pixels:
+    """Finish decoding what `open_image` began. It uses the image up, to free its full-size pixels."""
+    with closing(image):
+        # A large JPEG is decoded at a fraction of its size. The box is square because EXIF may turn it.
+        image.draft(None, (max(size), max(size)))
+        return resize(upright_rgb(image), size)
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """This may change `image`, or return it."""
     try:
         ImageOps.exif_transpose(image, in_place=True)
-        return resize(_to_rgb(image), size)
+        return _to_rgb(image)
     except _DAMAGE as error:
         raise ImageError(f"the picture is damaged: {error}") from error
 
@@ -69,7 +80,7 @@ def resize(image: Image.Image, size: Size) -> Pixels:
 def keep_top(pixels: Pixels, share: float) -> Pixels:
     """Stretch the top of a crop to full height, as when a desk or the frame's edge hides the legs."""
     height, width, _ = pixels.shape
-    return resize(Image.fromarray(pixels[: round(height * share)]), (height, width))
+    return pixels if share == 1 else resize(Image.fromarray(pixels[: round(height * share)]), (height, width))
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -81,4 +92,4 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         image = Image.fromarray((values >> (4 if values.max() < 2**12 else 8)).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, MID_GREY), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,34 +1,43 @@
 """From a distance to the chance that two crops show the same person."""
 
+import math
+
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from fusereid.features import Floats
 
-UNRELATED = 2**0.5
-"""The distance between unrelated unit vectors, and so between strangers on the cameras of training."""
-PRIOR_CROPS = 10
+PRIOR_CROPS = 20
 """A gallery of about this many crops is half believed: so few may all be the person sought."""
+NEAREST_STRANGERS = 0.6
+"""A median under this share of the usual one is of a gallery that is mostly the person sought."""
+SPARSENESS = 0.3
+"""Below the fitted size, the odds rise by this power of the ratio. Fewer crops means fewer of the person sought too."""
+
+
+def median(distances: Floats) -> float:
+    return float(np.sort(distances)[len(distances) // 2])
 
 
 class Calibration(BaseModel):
-    """A logistic curve over the distance, fitted on people held out of training."""
+    """A logistic curve over a distance as a share of that to the gallery's median stranger."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     intercept: float
     slope: float
-    gallery_size: int
+    gallery_size: int = Field(gt=0)
     """The size of the gallery that it was fitted on."""
+    stranger: float = Field(gt=0)
+    """The usual distance to a stranger, which stands in for those that a small gallery lacks."""
 
-    def probability(self, distance: Floats, gallery_size: int, strangers: Floats) -> Floats:
-        """`strangers` are global distances from the query to a sample of the gallery.
-
-        On cameras unlike those of training, everyone lies closer to everyone, so distances are stretched until
-        strangers lie where they should. The odds also fall in proportion as the gallery outgrows the fitted one.
-        """
-        usual = (strangers.sum() + PRIOR_CROPS * UNRELATED) / (len(strangers) + PRIOR_CROPS)
-        stretched = distance * max(1.0, UNRELATED / usual)
-        crowding = np.log(max(1.0, gallery_size / self.gallery_size))
-        chance: Floats = (1 + np.tanh((self.intercept + self.slope * stretched - crowding) / 2)) / 2
+    def probability(self, distance: Floats, gallery_size: int, sampled: Floats) -> Floats:
+        """`sampled` are the distances from the query to crops spread over the gallery."""
+        stranger = self.stranger
+        if len(sampled):
+            stranger += (median(sampled) - stranger) * len(sampled) / (len(sampled) + PRIOR_CROPS)
+        share = distance / max(stranger, NEAREST_STRANGERS * self.stranger)
+        crowding = math.log(max(1, gallery_size) / self.gallery_size)
+        odds = self.intercept + self.slope * share - max(crowding, SPARSENESS * crowding)
+        chance: Floats = (1 + np.tanh(odds / 2)) / 2
         return chance

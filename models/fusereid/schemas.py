@@ -1,5 +1,6 @@
 """What travels over HTTP, shared by the server and the client."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -81,6 +82,7 @@ class QueryOptions(Filter):
     rerank: bool = True
     group_by: GroupBy | None = Field(None, description="Return only the best crop of each track or person.")
     min_probability: float | None = Field(None, ge=0, le=1)
+    expand: int = Field(0, ge=0, le=20, description="Add this many of the best results to the query, and ask again.")
 
 
 class Labelling(Request):
@@ -118,6 +120,23 @@ class Page(Added):
     next: str | None = Field(description="Pass as `after` for the next page. Null on the last.")
 
 
+class CameraStats(BaseModel):
+    camera_id: str
+    count: int
+    first: datetime
+    last: datetime
+
+
+class Stats(BaseModel):
+    count: int
+    cameras: list[CameraStats]
+
+    @classmethod
+    def of(cls, cameras: Iterable[CameraStats]) -> Self:
+        ordered = sorted(cameras, key=lambda camera: camera.camera_id)
+        return cls(count=sum(camera.count for camera in ordered), cameras=ordered)
+
+
 class Erased(BaseModel):
     erased: int
 
@@ -146,8 +165,8 @@ class Health(BaseModel):
     ready: bool
     model: str
     device: Literal["cpu", "cuda"]
-    precision: Literal["int8", "float"]
-    index: Literal["exact", "ivf"]
+    precision: Literal["int8", "float", "half"]
+    index: Literal["exact", "ivf", "redis"]
     index_device: Literal["cpu", "cuda"]
     count: int | None = Field(description="Null when the server has keys and the request gives none.")
 

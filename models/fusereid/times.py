@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 _NUMBER = re.compile(r"\d+(\.\d+)?", re.ASCII)
 # Outside 1973 to 2286, a number is more likely a date such as 20260301, a frame number or milliseconds.
 _EPOCH_SECONDS = (1e8, 1e10)
+_CALENDAR = (-62_135_596_800, 253_402_300_799)
 
 
 def parse_time(text: str) -> datetime:
@@ -28,3 +29,8 @@ def parse_time(text: str) -> datetime:
             "(in a URL, write + as %2B)"
         ) from None
     raise ValueError(f"{text!r} is ambiguous: give a time of day and a zone, such as T14:30:00Z or +01:00")
+
+
+def moment(seconds: float) -> datetime:
+    """From seconds since 1970. Rounding can carry the first and last instants of the calendar off it."""
+    return datetime.fromtimestamp(min(max(seconds, _CALENDAR[0]), _CALENDAR[1]), UTC)
