@@ -24,7 +24,7 @@ from fusereid_training.adaptation.self_training import SelfTraining
 from fusereid_training.adaptation.thinning import CROPS_PER_TRACK, distinct_rows, thin_tracks
 from fusereid_training.clock import Clock
 from fusereid_training.data.pixels import load_pixels
-from fusereid_training.evaluation import evaluate
+from fusereid_training.evaluation import Evaluation
 from fusereid_training.metrics import NOBODY, Labels
 from fusereid_training.network.fused import FusedNetwork
 from fusereid_training.recipe import StarGanSettings, load_recipe
@@ -66,10 +66,13 @@ def test_a_stopped_adaptation_resumes_and_gains_on_shifted_cameras(tiny, site, t
 
     strangers = find_split(write_people(tmp_path / "test", range(400, 460), CAMERAS, shots=2, cast=CAST))
     before, after = (
-        evaluate(strangers, bundle.manifest, Embedder.open(bundle))["re-ranked"]["mAP"]
+        Evaluation.of(strangers, bundle.manifest, Embedder.open(bundle), correct=False).scores()["re-ranked"]["mAP"]
         for bundle in (tiny, Bundle.open(out))
     )
     assert after > before + 10
+    inherited = Bundle.open(out).manifest.calibration
+    assert inherited.slope == tiny.manifest.calibration.slope
+    assert inherited.stranger != tiny.manifest.calibration.stranger
     assert "| 0 |" in (tmp_path / "adapted.report/report.md").read_text()
     assert (tmp_path / "adapted.report/clusters.png").exists()
     assert [path.name for path in out.glob("*.png")] == ["loss.png"]

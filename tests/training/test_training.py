@@ -56,11 +56,23 @@ def test_evaluate_agrees_with_the_server(fusereid, tiny, tmp_path):
     folder = write_people(tmp_path / "site", range(25), range(4, 7), shots=2)
     split = find_split(folder)
     labels = Labels.of(split.queries + split.gallery)
-    reported = json.loads(fusereid("evaluate", folder, "--model", tiny.folder, "--json").stdout)
+    options = ["--expand", 3, "--report", tmp_path / "report"]
+    reported = json.loads(fusereid("evaluate", folder, "--model", tiny.folder, "--json", *options).stdout)
+    assert {path.stem for path in (tmp_path / "report").iterdir()} >= {"cmc", "reliability", "results"}
+    assert (
+        reported["open set"]["whole gallery"]["absent, matched"]
+        < reported["open set"]["whole gallery"]["present, found"]
+    )
     with Server(tmp_path / "gallery", model=tiny.folder) as server:
-        post(server.http, "/gallery", *(crop.read() for crop in split.gallery), camera_id="c", id=list(range(150)))
-        for name, rerank in (("global", False), ("re-ranked", True)):
-            replies = (post(server.http, "/query", crop.read(), top_k=1000, rerank=rerank) for crop in split.queries)
+        post(
+            server.http,
+            "/gallery",
+            *(crop.read() for crop in split.gallery),
+            camera_id=[crop.camera for crop in split.gallery],
+            id=list(range(150)),
+        )
+        for name, fields in (("global", {"rerank": False}), ("re-ranked", {}), ("expanded", {"expand": 3})):
+            replies = (post(server.http, "/query", crop.read(), top_k=1000, **fields) for crop in split.queries)
             rankings = (np.array([int(match["id"]) for match in reply.json()["results"]]) for reply in replies)
             assert score(rankings, labels[:75], labels[75:]) == pytest.approx(reported[name], abs=0.05)
 
@@ -119,9 +131,26 @@ def test_minutes_spread_the_schedule_over_the_time_left_before_export(monkeypatc
     clock, progress, seen = Clock(10, started=0), 0.0, {}
     while progress < 1:
         now += 0.5
-        seen[now] = progress = clock.advance(progress, 1, 0.5, 0.5)
+        seen[now] = progress = clock.advance(progress, 10**6, 0.5, 0.5)
     assert now == 600 - clocks.EXPORT_SECONDS - clocks.EXPORT_STEPS / 2
     assert seen[(20 + now) // 2] == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_long_time_buys_no_more_than_the_most_epochs():
+    clock, progress, steps = Clock(1000), 0.0, 0
+    while progress < 1:
+        progress, steps = clock.advance(progress, 64, 0.5, 0.5), steps + 1
+    assert steps == 64
+
+
+def test_many_crops_are_decoded_into_a_file_that_leaves_no_trace(sources, tmp_path, monkeypatch):
+    crops = find_crops(sources[0])
+    in_memory = load_pixels(crops, (32, 16))
+    monkeypatch.setattr("fusereid_training.data.pixels.MOST_IN_MEMORY", 0)
+    on_disk = load_pixels(crops, (32, 16), tmp_path / "new/bundle")
+    assert isinstance(on_disk.base, np.memmap)
+    assert np.array_equal(on_disk, in_memory)
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_unreadable_image_is_named_and_stray_files_are_not(tiny_recipe, tmp_path):

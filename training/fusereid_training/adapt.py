@@ -1,6 +1,5 @@
 """`fusereid adapt`, from a bundle and a site's unlabelled crops to a bundle for that site."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,20 +7,24 @@ import numpy as np
 from fusereid.bundle import Bundle
 from fusereid.console import console
 from fusereid.crop import Crop
+from fusereid.features import Integers
 from fusereid.files import require_unused
-from fusereid.folders import describe, find_crops
+from fusereid.folders import describe
+from fusereid.imaging import Pixels
+from fusereid_training import distributed
 from fusereid_training.adaptation.clustering import comparable
 from fusereid_training.adaptation.report import report_folder, write_report
 from fusereid_training.adaptation.self_training import SelfTraining, TooThinError, adopt_statistics
-from fusereid_training.adaptation.thinning import distinct_rows, thin_tracks, track_numbers
+from fusereid_training.adaptation.thinning import distinct_rows, track_numbers
 from fusereid_training.checkpoint import Checkpoints
 from fusereid_training.clock import Clock
 from fusereid_training.data.pixels import load_pixels
+from fusereid_training.data.site import unlabelled
 from fusereid_training.export.weights import load_network
 from fusereid_training.export.writer import write_bundle
 from fusereid_training.inference import describe_crops
 from fusereid_training.metrics import Labels
-from fusereid_training.plots import loss_plot
+from fusereid_training.network.fused import FusedNetwork
 from fusereid_training.precision import prepare_torch
 from fusereid_training.recipe import Recipe
 from fusereid_training.trainer import fit
@@ -29,44 +32,47 @@ from fusereid_training.trainer import fit
 FEWEST_CROPS = 200
 
 
-def unlabelled(folder: Path) -> list[Crop]:
-    """Person labels are dropped here, so that nothing after can learn from them."""
-    crops = [replace(crop, person=None) for crop in find_crops(folder)]
-    console.print(f"{folder}: {describe(crops)}")
-    return thin_tracks(crops)
-
-
 def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock) -> None:
     require_unused(out)
+    device = prepare_torch(recipe.seed)
     crops = unlabelled(folder)
     _require_enough(len(crops))
-    pixels, cameras = load_pixels(crops, bundle.manifest.size), Labels.of(crops).cameras
-    device = prepare_torch(recipe.seed)
+    pixels, cameras = load_pixels(crops, bundle.manifest.size, out), Labels.of(crops).cameras
     checkpoints = Checkpoints(out, recipe.model_dump_json(), bundle.manifest.fingerprint, pixels, cameras)
-    network = load_network(bundle).to(device)
-    adopt_statistics(network, pixels)
-    rows = distinct_rows(comparable(describe_crops(network, pixels)[0].numpy(), cameras), cameras)
-    console.print(f"Adapting on {len(rows):,} crops, once near-identical frames are left out")
-    _require_enough(len(rows))
+    task = _distinct_crops_task(load_network(bundle).to(device), crops, pixels, cameras, recipe)
+    history = fit(task, recipe.schedule, len(task.pixels), clock, checkpoints)
+    distributed.leave()
+    if not distributed.leads():
+        return
 
-    pixels = pixels[rows]
-    task = SelfTraining(network, pixels, cameras[rows], track_numbers([crops[row] for row in rows]), recipe)
-    history = fit(task, recipe.schedule, len(rows), clock, checkpoints)
-    write_report(report := report_folder(out), task.rounds, pixels, task.labels)
+    write_report(report := report_folder(out), task.rounds, task.pixels, task.labels)
     console.print(f"Wrote the report to {report}")
+    parent = bundle.manifest
     provenance = {
-        "adapted_from": {"fingerprint": bundle.manifest.fingerprint, **bundle.manifest.provenance},
+        "adapted_from": {"fingerprint": parent.fingerprint, **parent.provenance},
         "target": describe(crops),
         "recipe": recipe.model_dump(include={"seed", "schedule", "augmentation", "adaptation", "export"}),
-        "steps": len(history),
-        "minutes": round(clock.elapsed / 60, 1),
-        "device": device.type,
     }
-    nobody = np.zeros(len(rows), bool)
-    write_bundle(
-        out, task.teacher, pixels, task.labels, nobody, recipe.export, provenance, {"loss.png": loss_plot(history)}
-    )
+    nobody = np.zeros(len(task.pixels), bool)
+    write_bundle(out, task.teacher, task.pixels, task.labels, nobody, recipe.export, provenance, history, clock, parent)
     checkpoints.discard()
+
+
+def _distinct_crops_task(
+    network: FusedNetwork, crops: list[Crop], pixels: Pixels, cameras: Integers, recipe: Recipe
+) -> SelfTraining:
+    """This moves the kept crops to the front of `pixels`, which may be too large to copy."""
+    adopt_statistics(network, pixels)
+    descriptors, parts = describe_crops(network, pixels)
+    rows = distributed.from_leader(distinct_rows(comparable(descriptors.numpy(), cameras), cameras))
+    console.print(f"Adapting on {len(rows):,} crops, once near-identical frames are left out")
+    _require_enough(len(rows))
+    for place, row in enumerate(rows):
+        pixels[place], descriptors[place], parts[place] = pixels[row], descriptors[row], parts[row]
+    tracks = track_numbers([crops[row] for row in rows])
+    task = SelfTraining(network, pixels[: len(rows)], cameras[rows], tracks, recipe)
+    task.described = descriptors[: len(rows)], parts[: len(rows)]
+    return task
 
 
 def _require_enough(count: int) -> None:

@@ -24,9 +24,11 @@ class Clock:
         self.started -= seconds
 
     def advance(self, progress: float, steps: int, step_seconds: float, usual_seconds: float) -> float:
-        """Progress, from 0 to 1, after one more step. `steps` is the length of a run without `minutes`."""
+        """Progress, from 0 to 1, after one more step. `steps` is the length of the run, or the most with `minutes`."""
         if self.minutes is None:
             return (round(progress * steps) + 1) / steps
         budget = 60 * self.minutes
         left = budget - min(budget / 2, EXPORT_SECONDS + EXPORT_STEPS * usual_seconds) - self.elapsed
-        return 1.0 if left <= 0 else progress + (1 - progress) * step_seconds / (step_seconds + left)
+        if left <= 0:
+            return 1.0
+        return min(1.0, progress + max(1 / steps, (1 - progress) * step_seconds / (step_seconds + left)))

@@ -54,27 +54,43 @@ def evaluate(
     model: ModelOption = None,
     device: DeviceOption = "auto",
     precision: Annotated[
-        Literal["int8", "float"] | None, typer.Option(show_default="int8 on a CPU, float on a GPU")
+        Literal["int8", "float", "half"] | None, typer.Option(show_default="int8 on a CPU, half on a GPU")
     ] = None,
     query_top: Annotated[float, typer.Option(min=0.1, max=1, help="Cut each query to this top share.")] = 1,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
+    expand: Annotated[int, typer.Option(min=0, max=20, help="Also score with query expansion by this many.")] = 0,
+    camera_correction: Annotated[bool, typer.Option(help="Take each camera's look out, as the server does.")] = True,
+    report: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder for plots and sheets.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
 ) -> None:
-    """Score a model by the Market-1501 protocol, with and without the aligned re-rank."""
+    """Score a model by the Market-1501 protocol, and on queries of whom half are absent."""
     from rich.console import Console
     from rich.table import Table
 
     from fusereid.bundle import Bundle
     from fusereid.embedder import Embedder
+    from fusereid.files import require_unused
     from fusereid.folders import find_split
-    from fusereid_training import evaluation
+    from fusereid.processors import one_blas_thread
+    from fusereid_training.evaluation import Evaluation
 
+    if report:
+        from fusereid_training.evaluation_report import write_pictures
+
+        require_unused(report)
+    one_blas_thread()
     bundle = Bundle.open(model)
     embedder = Embedder.open(bundle, device, precision)
-    scores = evaluation.evaluate(find_split(folder), bundle.manifest, embedder, query_top)
+    evaluation = Evaluation.of(find_split(folder), bundle.manifest, embedder, query_top, camera_correction)
+    rankings, outcomes = evaluation.rankings(expand), evaluation.open_set()
+    scores, open_set = evaluation.scores(rankings), {name: each.figures() for name, each in outcomes.items()}
+    if report:
+        write_pictures(report, evaluation, rankings, outcomes)
     if as_json:
-        print(json.dumps(scores))
+        print(json.dumps(scores | {"open set": open_set}))
         return
-    table = Table(f"{embedder.precision} on {embedder.device}", *scores["global"])
-    for name, row in scores.items():
-        table.add_row(name, *(f"{value:.1f}" for value in row.values()))
-    Console().print(table)
+    for title, rows in ((f"{embedder.precision} on {embedder.device}", scores), ("at probability 0.9", open_set)):
+        if rows:
+            table = Table(title, *next(iter(rows.values())))
+            for name, row in rows.items():
+                table.add_row(name, *(f"{value:.{3 if 'error' in key else 1}f}" for key, value in row.items()))
+            Console().print(table)

@@ -1,37 +1,84 @@
-"""`fusereid evaluate`: scoring a bundle through the server's embedder and ranking. It needs no torch."""
+"""`fusereid evaluate`: scoring a bundle through the server's embedder and search. It needs no torch."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Self
 
 from fusereid.bundle import Manifest
 from fusereid.console import console, progress_bar
 from fusereid.crop import Crop
 from fusereid.embedder import Embedder
-from fusereid.features import Features
+from fusereid.features import Features, Integers
 from fusereid.folders import Split, describe
 from fusereid.imaging import Size, keep_top
-from fusereid_training.metrics import Labels, rankings, score
+from fusereid.processors import usable_cores
+from fusereid.ranking import MAX_TOP_K
+from fusereid_training.metrics import Labels, score
+from fusereid_training.open_set import Outcomes, trials
+from fusereid_training.searching import LabelledGallery, orders
+
+SMALL_GALLERY = 300
+Scores = dict[str, dict[str, float]]
+Rankings = dict[str, Sequence[Integers]]
 
 
-def evaluate(split: Split, manifest: Manifest, embedder: Embedder, top: float = 1) -> dict[str, dict[str, float]]:
-    """Scores without and with the re-rank. `top` is the share of each query that is kept, from the head down."""
-    console.print(f"Queries: {describe(split.queries)}\nGallery: {describe(split.gallery)}")
-    labels = Labels.of(split.queries + split.gallery)
-    query_labels, gallery_labels = labels[: len(split.queries)], labels[len(split.queries) :]
-    rows = query_labels.require_matchable(gallery_labels)
-    if len(rows) < len(split.queries):
-        console.print(f"Leaving out {len(split.queries) - len(rows):,} queries with no match in another camera")
-    queries = _embed([split.queries[row] for row in rows], embedder, manifest.size, top)
-    gallery = _embed(split.gallery, embedder, manifest.size, 1)
-    return {
-        name: score(rankings(queries, gallery, weight), query_labels[rows], gallery_labels)
-        for name, weight in (("global", 0), ("re-ranked", manifest.aligned_weight))
-    }
+@dataclass(frozen=True)
+class Evaluation:
+    """A split, embedded. It holds only the queries that have a match in another camera."""
+
+    manifest: Manifest
+    split: Split
+    queries: tuple[Features, Labels]
+    gallery: tuple[Features, Labels]
+    correct: bool = True
+    """Whether the cameras' looks are taken out, as the server does by default."""
+
+    @classmethod
+    def of(cls, split: Split, manifest: Manifest, embedder: Embedder, top: float = 1, correct: bool = True) -> Self:
+        """`top` is the share of each query that is kept, from the head down."""
+        console.print(f"Queries: {describe(split.queries)}\nGallery: {describe(split.gallery)}")
+        labels = Labels.of(split.queries + split.gallery)
+        query_labels, gallery_labels = labels[: len(split.queries)], labels[len(split.queries) :]
+        rows = query_labels.require_matchable(gallery_labels)
+        if len(rows) < len(split.queries):
+            console.print(f"Leaving out {len(split.queries) - len(rows):,} queries with no match in another camera")
+        split = Split([split.queries[row] for row in rows], split.gallery)
+        queries = _embed(split.queries, embedder, manifest.size, top), query_labels[rows]
+        gallery = _embed(split.gallery, embedder, manifest.size, 1), gallery_labels
+        return cls(manifest, split, queries, gallery, correct)
+
+    def rankings(self, expand: int = 0) -> Rankings:
+        """For each query, the gallery's rows: without and with the re-rank, and with expansion if asked."""
+        gallery, queries = LabelledGallery.of(self.manifest, *self.gallery, self.correct), self.queries[0]
+
+        def ask(row: int) -> tuple[Integers, ...]:
+            found = [orders(gallery.search(queries[row : row + 1], MAX_TOP_K, each)) for each in sorted({0, expand})]
+            return *found[0], *(expanded for _, expanded in found[1:])
+
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            columns = zip(*pool.map(ask, range(len(queries))), strict=True)
+        return dict(zip(("global", "re-ranked", "expanded"), columns, strict=False))
+
+    def scores(self, rankings: Rankings | None = None) -> Scores:
+        rankings = rankings or self.rankings()
+        return {name: score(found, self.queries[1], self.gallery[1]) for name, found in rankings.items()}
+
+    def open_set(self) -> dict[str, Outcomes]:
+        """By the size of the gallery. Empty if the bundle has no calibration."""
+        sizes = {"whole gallery": None, f"{SMALL_GALLERY} crops": SMALL_GALLERY}
+        found = {
+            name: Outcomes.of(trials(self.manifest, self.queries, self.gallery, size, self.correct))
+            for name, size in sizes.items()
+            if (size or 0) < len(self.split.gallery)
+        }
+        return {name: outcomes for name, outcomes in found.items() if outcomes is not None}
 
 
 def _embed(crops: Sequence[Crop], embedder: Embedder, size: Size, top: float) -> Features:
     batches = []
     with progress_bar() as bar:
-        for start in bar.track(range(0, len(crops), 128), description="Embedding"):
-            pixels = [keep_top(crop.pixels(size), top) for crop in crops[start : start + 128]]
-            batches.append(embedder.embed(pixels).as_stored())
+        for start in bar.track(range(0, len(crops), 1024), description="Embedding"):
+            batch = embedder.embed(crops[start : start + 1024], lambda crop: keep_top(crop.pixels(size), top))
+            batches.append(batch.as_stored())
     return Features.join(batches)

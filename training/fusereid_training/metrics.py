@@ -1,6 +1,6 @@
 """The Market-1501 protocol (Zheng et al., 2015), with mINP (Ye et al., 2021)."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from fusereid.crop import Crop
 from fusereid.errors import FusereidError
-from fusereid.features import Features, Integers
-from fusereid.ranking import MAX_TOP_K, rank
+from fusereid.features import Integers
 
 RANKS = (1, 5, 10, 20)
 NOBODY = -1
@@ -55,7 +54,9 @@ class Labels:
         return rows
 
 
-def score(rankings: Iterable[Integers], queries: Labels, gallery: Labels) -> dict[str, float]:
+def score(
+    rankings: Iterable[Integers], queries: Labels, gallery: Labels, ranks: Sequence[int] = RANKS
+) -> dict[str, float]:
     """Percentages over the queries that have a match in another camera.
 
     Each ranking lists gallery rows, best first. It may stop early; a match beyond its end counts as missed.
@@ -70,18 +71,7 @@ def score(rankings: Iterable[Integers], queries: Labels, gallery: Labels) -> dic
         matches = np.count_nonzero(same & ~ignored)
         places = np.flatnonzero(same[order[~ignored[order]]]) + 1
         precision = np.arange(1, len(places) + 1) / places
-        found = [len(places) > 0 and places[0] <= k for k in RANKS]
+        found = [len(places) > 0 and places[0] <= k for k in ranks]
         results.append([*found, precision.sum() / matches, precision[-1] if len(places) == matches else 0])
-    names = [*(f"rank-{k}" for k in RANKS), "mAP", "mINP"]
+    names = [*(f"rank-{k}" for k in ranks), "mAP", "mINP"]
     return dict(zip(names, (100 * np.mean(results, axis=0)).round(2).tolist(), strict=True))
-
-
-def rankings(queries: Features, gallery: Features, aligned_weight: float) -> Iterator[Integers]:
-    """The whole gallery for each query: the server's longest answer, then the rest in global order."""
-    for start in range(0, len(queries), 64):
-        for row, cosine in enumerate(queries.embeddings[start : start + 64] @ gallery.embeddings.T, start):
-            order = np.argsort(-cosine)
-            if aligned_weight:
-                shortlist = order[:MAX_TOP_K]
-                shortlist[:] = shortlist[rank(queries[row : row + 1], gallery[shortlist], aligned_weight).order]
-            yield order

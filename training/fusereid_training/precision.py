@@ -7,10 +7,14 @@ from typing import Any
 import torch
 
 from fusereid.allocator import keep_freed_memory
+from fusereid.processors import usable_cores
+from fusereid_training import distributed
 
 
 def prepare_torch(seed: int) -> torch.device:
-    """Seed torch, and return the best device."""
+    """Seed torch, join the other processes if torchrun started several, and return the best device."""
+    distributed.join()
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)  # Denormal weights can make a CPU ten times slower.
     keep_freed_memory()

@@ -49,6 +49,8 @@ class NetworkSettings(Section):
 class ScheduleSettings(Section):
     epochs: float = Field(13, gt=0)
     """Passes over the crops. `--minutes` replaces it."""
+    most_epochs: float = Field(1000, gt=0)
+    """The most passes that `--minutes` may buy. A run on few crops then ends early, before it learns them by heart."""
     people_per_batch: int = Field(16, ge=2)
     crops_per_person: int = Field(4, ge=2)
     learning_rate: float = Field(1e-3, gt=0)
@@ -115,8 +117,12 @@ class AdaptationSettings(Section):
     teacher_steps: float = Field(30, ge=1)
     """About how many steps the teacher averages over."""
     within: float = Field(0.5, ge=0)
-    clusters: float = Field(0.5, ge=0)
-    parts: float = Field(0.5, ge=0)
+    clusters: float = Field(1, ge=0)
+    refinement: float = Field(0.5, ge=0, le=1)
+    """The share of a crop's cluster label that its parts decide."""
+    invariance: float = Field(0.3, ge=0)
+    """Weighs the paper's exemplar and neighbourhood terms."""
+    parts: float = Field(1, ge=0)
 
 
 class ExportSettings(Section):

@@ -14,7 +14,7 @@ from fusereid.features import Integers
 from fusereid.files import require_unused
 from fusereid.folders import describe, find_crops, merge
 from fusereid.imaging import Pixels
-from fusereid_training.adapt import unlabelled
+from fusereid_training import distributed
 from fusereid_training.adaptation.camera_styles import draw_styles, learn_styles
 from fusereid_training.adaptation.invariance import Invariance
 from fusereid_training.adaptation.report import report_folder
@@ -24,10 +24,10 @@ from fusereid_training.checkpoint import Checkpoints
 from fusereid_training.clock import Clock
 from fusereid_training.data.held_out import hold_out
 from fusereid_training.data.pixels import load_pixels
+from fusereid_training.data.site import unlabelled
 from fusereid_training.export.writer import write_bundle
 from fusereid_training.metrics import Labels
 from fusereid_training.network.fused import FusedNetwork
-from fusereid_training.plots import loss_plot
 from fusereid_training.precision import prepare_torch
 from fusereid_training.recipe import Recipe
 from fusereid_training.supervised import Supervised
@@ -39,27 +39,31 @@ STYLE_SHARE = 0.25
 
 def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock, target: Path | None = None) -> None:
     require_unused(out)
+    device = prepare_torch(recipe.seed)
     found = [_labelled(source) for source in sources]
     crops = merge(found)
     labels = Labels.of(crops)
     if labels.people.max() < 1:
         raise FusereidError("training needs crops of at least two people")
-    pixels = load_pixels(crops, recipe.network.size)
+    pixels = load_pixels(crops, recipe.network.size, out)
     site = [] if target is None else unlabelled(target)
-    site_pixels = load_pixels(site, recipe.network.size)
+    site_pixels = load_pixels(site, recipe.network.size, out)
     held_out = hold_out(labels, recipe.export.held_out, recipe.seed)
     console.print(f"Holding out {len(np.unique(labels.people[held_out]))} people to fit the ranking on")
 
-    device = prepare_torch(recipe.seed)
     checkpoints = Checkpoints(out, recipe.model_dump_json(), pixels, labels.people, site_pixels)
     network = FusedNetwork(recipe.network, recipe.network.pretrained)
     source = Supervised(network, pixels, labels.hiding(held_out), recipe)
     task: Task = source
     if site:
         cameras = Labels.of(site).cameras
-        styles = _camera_styles(site_pixels, cameras, recipe, out, clock, device)
+        styles = _camera_styles(site_pixels, cameras, recipe, out, clock, device) if distributed.leads() else None
+        styles = distributed.from_leader(styles and styles.cpu())
         task = Invariance(source, site_pixels, cameras, styles)
     history = fit(task.to(device), recipe.schedule, len(site) or int((~held_out).sum()), clock, checkpoints)
+    distributed.leave()
+    if not distributed.leads():
+        return
     if site:
         adopt_statistics(network, site_pixels)
 
@@ -67,11 +71,8 @@ def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock, targ
         "sources": [f"{path.resolve().name}: {describe(each)}" for path, each in zip(sources, found, strict=True)],
         "target": describe(site) if site else None,
         "recipe": recipe.model_dump(),
-        "steps": len(history),
-        "minutes": round(clock.elapsed / 60, 1),
-        "device": device.type,
     }
-    write_bundle(out, network, pixels, labels, held_out, recipe.export, provenance, {"loss.png": loss_plot(history)})
+    write_bundle(out, network, pixels, labels, held_out, recipe.export, provenance, history, clock)
     checkpoints.discard()
 
 

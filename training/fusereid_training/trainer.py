@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from fusereid.console import console, progress_bar
 from fusereid.errors import FusereidError
+from fusereid_training import distributed
 from fusereid_training.checkpoint import Checkpoints
 from fusereid_training.clock import Clock
 from fusereid_training.muon import Muon
@@ -30,14 +31,21 @@ class Task(nn.Module):
         """Draw a batch and return its losses by name. `progress` runs from 0 to 1."""
         raise NotImplementedError
 
+    def forward(self, progress: float) -> dict[str, Tensor]:
+        return self.losses(progress)
+
     def after_step(self, progress: float) -> None:
         """Update whatever is not learnt by gradient."""
 
 
 def fit(task: Task, schedule: ScheduleSettings, crops: int, clock: Clock, checkpoints: Checkpoints) -> History:
-    steps = max(1, round(schedule.epochs * crops / schedule.batch))
+    steps_per_epoch = crops / schedule.batch / distributed.processes()
+    steps = max(1, round(steps_per_epoch * (schedule.epochs if clock.minutes is None else schedule.most_epochs)))
     optimisers = _optimisers(task, schedule)
     history = _resume(task, optimisers, clock, checkpoints)
+    if not distributed.leads():  # Each process draws batches of its own.
+        torch.manual_seed(int(torch.randint(2**31, ())) + distributed.rank())
+    runner = distributed.wrapped(task)
     progress = history[-1]["progress"] if history else 0.0
     recent: deque[float] = deque(maxlen=51)
     saved = before = time.monotonic()
@@ -45,13 +53,14 @@ def fit(task: Task, schedule: ScheduleSettings, crops: int, clock: Clock, checkp
         line = bar.add_task("Training", total=1)
         while progress < 1:
             share = max(0.02, min(progress / schedule.warm_up, (1 - progress) / (1 - schedule.warm_up)))
-            losses = _step(task.train(), optimisers, progress, schedule.learning_rate * share)
+            losses = _step(task.train(), runner, optimisers, progress, schedule.learning_rate * share)
             now = time.monotonic()
             recent.append(now - before)
-            progress, before = clock.advance(progress, steps, now - before, statistics.median(recent)), now
+            progress = distributed.from_leader(clock.advance(progress, steps, now - before, statistics.median(recent)))
+            before = now
             history.append({"progress": progress, **losses})
             bar.update(line, completed=progress, description=f"Training, loss {sum(losses.values()):.2f}")
-            if now - saved >= CHECKPOINT_SECONDS or progress >= 1:
+            if distributed.leads() and (now - saved >= CHECKPOINT_SECONDS or progress >= 1):
                 state = {
                     "task": task.state_dict(),
                     "optimisers": [each.state_dict() for each in optimisers],
@@ -79,8 +88,8 @@ def _optimisers(task: Task, schedule: ScheduleSettings) -> list[Optimizer]:
     return [Muon(convolutions, schedule.weight_decay), torch.optim.AdamW(rest, betas=(0.9, 0.99), fused=True)]
 
 
-def _step(task: Task, optimisers: list[Optimizer], progress: float, rate: float) -> dict[str, float]:
-    losses = task.losses(progress)
+def _step(task: Task, runner: nn.Module, optimisers: list[Optimizer], progress: float, rate: float) -> dict[str, float]:
+    losses: dict[str, Tensor] = runner(progress)
     values = torch.stack(list(losses.values()))
     if not values.isfinite().all():
         names = ", ".join(name for name, value in losses.items() if not value.isfinite())
@@ -91,12 +100,13 @@ def _step(task: Task, optimisers: list[Optimizer], progress: float, rate: float)
             group["lr"] = rate * group["pace"]
         optimiser.step()
         optimiser.zero_grad()
+    distributed.average_statistics(task)
     task.after_step(progress)
     return dict(zip(losses, values.tolist(), strict=True))
 
 
 def _resume(task: Task, optimisers: list[Optimizer], clock: Clock, checkpoints: Checkpoints) -> History:
-    state = checkpoints.load("training")
+    state = distributed.from_leader(checkpoints.load("training") if distributed.leads() else None)
     if state is None:
         return []
     task.load_state_dict(state["task"])

@@ -10,11 +10,11 @@ import torch
 from torch import nn
 
 from fusereid.console import console, progress_bar
+from fusereid.contact_sheet import contact_sheet
 from fusereid.errors import FusereidError
 from fusereid.features import Integers
 from fusereid.files import replacing
 from fusereid.imaging import Pixels
-from fusereid_training.adaptation.report import contact_sheet
 from fusereid_training.adaptation.stargan import Discriminator, Generator, discriminator_loss, generator_loss, to_images
 from fusereid_training.recipe import StarGanSettings
 from fusereid_training.trainer import CHECKPOINT_SECONDS

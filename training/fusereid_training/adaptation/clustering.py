@@ -7,11 +7,16 @@ from scipy import sparse
 from sklearn.cluster import DBSCAN
 from sklearn.neighbors import sort_graph_by_row_values
 
+from fusereid.camera_looks import DIRECTIONS
 from fusereid.features import Floats, Integers, unit
 from fusereid_training.adaptation.jaccard import Neighbours, find_neighbours, jaccard_distances
 from fusereid_training.metrics import NOBODY
 
 DIMENSIONS = 256
+WHITENING = 0.35
+"""At 0.5, the strongest directions would count no more than the others."""
+SAMPLE = 20_000
+"""Crops that the main directions are found from."""
 SCALES = ((20, 4), (10, 4), (5, 2), (2, 2))
 """Neighbours per crop and DBSCAN's least cluster size, from often-seen people to people seen twice."""
 FINER_MARGIN = 0.1
@@ -29,9 +34,15 @@ class Clusters:
 
 
 def comparable(descriptors: Floats, cameras: Integers) -> Floats:
-    """Unit vectors along the main directions, with each camera's mean, which is its look, taken off."""
-    vectors = descriptors - _means(descriptors, cameras, prior=10)[cameras]
-    return unit(vectors @ np.linalg.eigh(vectors.T @ vectors).eigenvectors[:, -DIMENSIONS:])
+    """Unit vectors along the main directions, partly whitened, without the directions of the cameras' means."""
+    looks = _means(descriptors, cameras, prior=10)
+    spanned = np.linalg.svd(looks, full_matrices=False).Vh[:DIRECTIONS]
+    some = slice(None, None, len(descriptors) // SAMPLE + 1)
+    sample = descriptors[some] - looks[cameras[some]]
+    sample -= sample @ spanned.T @ spanned
+    energies, axes = (values[..., -DIMENSIONS:] for values in np.linalg.eigh(sample.T @ sample))
+    axes = (axes - spanned.T @ (spanned @ axes)) * (energies + energies.mean()).clip(1e-12) ** -WHITENING
+    return unit(descriptors @ axes - (looks @ axes)[cameras])
 
 
 def find_people(descriptors: Floats, cameras: Integers, tracks: Integers) -> Clusters:

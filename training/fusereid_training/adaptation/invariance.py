@@ -7,6 +7,7 @@ from torch.nn import functional
 from fusereid.errors import FusereidError
 from fusereid.features import Integers
 from fusereid.imaging import Pixels
+from fusereid_training import distributed
 from fusereid_training.adaptation.memory import Memory, invariance_loss, nearest_slots
 from fusereid_training.adaptation.stargan import Generator
 from fusereid_training.data.augmentation import augment
@@ -81,11 +82,13 @@ class Invariance(Task):
 
     def _next_rows(self, count: int) -> Tensor:
         """Each crop once in every pass, so that no slot goes stale."""
+        processes = distributed.processes()
+        count = min(count, len(self.queue) // processes) * processes
         if self.taken + count > len(self.queue):
-            self.queue.copy_(torch.randperm(len(self.queue)))
+            self.queue.copy_(distributed.from_leader(torch.randperm(len(self.queue))))
             self.taken.zero_()
         self.taken += count
-        return self.queue[int(self.taken) - count : int(self.taken)]
+        return self.queue[int(self.taken) - count + distributed.rank() : int(self.taken) : processes]
 
     def _restyle(self, pixels: Tensor, cameras: Tensor) -> Tensor:
         """Each crop in a random camera's style, or as it is when its own camera is drawn."""

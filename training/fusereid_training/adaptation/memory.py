@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fusereid_training import distributed
+
 
 class Memory(nn.Module):
     """Banks of unit vectors, [banks, slots, dimensions]. A slot is zero until it is first written."""
@@ -20,7 +22,11 @@ class Memory(nn.Module):
 
     @torch.no_grad()
     def remember(self, rows: Tensor, features: Tensor, keep: float) -> None:
-        """Move each slot towards the mean of its new features, keeping this share of what it held."""
+        """Move each slot towards the mean of its new features, keeping this share of what it held.
+
+        Under torchrun it takes in every process's batch, so that all of them keep the same memory.
+        """
+        rows, features = distributed.gathered(rows), distributed.gathered(features)
         rows, position = rows.unique(return_inverse=True)
         held = self.slots[:, rows]
         new = torch.zeros_like(held).index_add_(1, position, functional.normalize(features, dim=-1).transpose(0, 1))

@@ -1,11 +1,10 @@
 """What an adaptation leaves for its user to judge it by. It shows crops, so it stays out of the bundle."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from fusereid.contact_sheet import contact_sheet
 from fusereid.imaging import Pixels
 from fusereid_training.metrics import Labels
 
@@ -26,15 +25,6 @@ def report_folder(out: Path) -> Path:
     folder = out.resolve().with_name(f"{out.resolve().name}.report")
     folder.mkdir(0o700, parents=True, exist_ok=True)
     return folder
-
-
-def contact_sheet(rows: Sequence[Sequence[Pixels] | Pixels]) -> Image.Image:
-    height, width = (side + 4 for side in rows[0][0].shape[:2])
-    sheet = Image.new("RGB", (width * max(map(len, rows)), height * len(rows)), "white")
-    for down, row in enumerate(rows):
-        for across, crop in enumerate(row):
-            sheet.paste(Image.fromarray(crop), (across * width + 2, down * height + 2))
-    return sheet
 
 
 def write_report(folder: Path, rounds: list[dict[str, float]], pixels: Pixels, labels: Labels) -> None:

@@ -12,6 +12,7 @@ from fusereid.console import console
 from fusereid.errors import FusereidError
 from fusereid.features import Integers
 from fusereid.imaging import Pixels
+from fusereid_training import distributed
 from fusereid_training.adaptation.clustering import find_people
 from fusereid_training.adaptation.proxies import Proxies
 from fusereid_training.data.augmentation import augment
@@ -23,6 +24,8 @@ from fusereid_training.recipe import Recipe
 from fusereid_training.trainer import Task
 
 FEWEST_CLUSTERS = 20
+ROUND_GROWTH = 0.2
+"""Clusters change less as the run goes on, so each round is longer by this share of the first."""
 LAST_ROUND_BY = 0.94
 """Past this share of the run, too little learning is left to pay for another clustering."""
 
@@ -46,6 +49,8 @@ class SelfTraining(Task):
         self.teacher = copy.deepcopy(network).requires_grad_(False)
         self.labels = Labels(np.full(len(pixels), NOBODY), cameras)
         self.rounds: list[dict[str, float]] = []
+        self.described: tuple[Tensor, Tensor] | None = None
+        """The teacher's features of the crops, if the caller has them: they spare the first round its own."""
         self._steps_left = 0
 
     def losses(self, progress: float) -> dict[str, Tensor]:
@@ -70,10 +75,11 @@ class SelfTraining(Task):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.rounds, self.labels = state["rounds"], Labels(state["people"].numpy(), self.labels.cameras)
+        self.described = None
 
     def _start_round(self, progress: float) -> None:
-        descriptors, parts = describe_crops(self.teacher, self.pixels)
-        clusters = find_people(descriptors.numpy(), self.labels.cameras, self.tracks)
+        (descriptors, parts), self.described = self.described or describe_crops(self.teacher, self.pixels), None
+        clusters = distributed.from_leader(find_people(descriptors.numpy(), self.labels.cameras, self.tracks))
         if clusters.signs["clusters"] < FEWEST_CLUSTERS:
             raise TooThinError(f"they form {clusters.signs['clusters']} clusters, and it takes {FEWEST_CLUSTERS}")
         self.rounds.append({"progress %": round(100 * progress), **clusters.signs})
@@ -81,7 +87,8 @@ class SelfTraining(Task):
         self.labels = Labels(clusters.people, self.labels.cameras)
         self._proxies = Proxies(self.labels, descriptors, parts, self.network.device)
         self._batches = Batches(self.labels, self.recipe.schedule)
-        self._steps_left = round(self.recipe.adaptation.round_epochs * len(self.pixels) / self.recipe.schedule.batch)
+        epochs = self.recipe.adaptation.round_epochs * (1 + ROUND_GROWTH * (len(self.rounds) - 1))
+        self._steps_left = round(epochs * len(self.pixels) / self.recipe.schedule.batch / distributed.processes())
 
 
 def adopt_statistics(network: FusedNetwork, pixels: Pixels) -> None:

@@ -1,1 +1,1 @@
-"""Crops in memory, batches and augmentation."""
+"""Decoded crops, batches and augmentation."""

@@ -1,48 +1,58 @@
 """Fitting the re-rank weight and the probability curve, on people whom the network never trained on."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from fusereid.bundle import Manifest
 from fusereid.embedder import Embedder
 from fusereid.features import Features
 from fusereid.imaging import Pixels, keep_top
-from fusereid.probability import Calibration
+from fusereid.probability import Calibration, median
 from fusereid.ranking import rank
+from fusereid.site import spread_over
 from fusereid_training.metrics import Labels, score
+from fusereid_training.open_set import trials
+from fusereid_training.searching import LabelledGallery
 
 WEIGHTS = (0.0, 1.0, 2.0, 4.0, 8.0, 16.0)
 MOST_QUERIES = 300
 CUT = 0.7
 
 
-@dataclass(frozen=True)
-class Fit:
-    aligned_weight: float = 2.0
-    calibration: Calibration | None = None
-    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+def fit_ranking(manifest: Manifest, embedder: Embedder, pixels: Pixels, labels: Labels) -> Manifest:
+    """`pixels` are the held-out crops, among distractors labelled `NOBODY`.
 
-
-def fit_ranking(embedder: Embedder, pixels: Pixels, labels: Labels) -> Fit:
-    """`pixels` are the held-out crops, among distractors labelled `NOBODY`."""
+    With none held out, the manifest's own curve is kept, and told how far apart the strangers of these crops lie.
+    """
     rows = labels.matchable(labels)
-    if not len(rows):
-        return Fit()
-    rows = rows[:: -(-len(rows) // MOST_QUERIES)]
-    gallery = embedder.embed(pixels)
-    whole = _distances(gallery[rows], gallery)
-    cut = _distances(embedder.embed([keep_top(crop, CUT) for crop in pixels[rows]]), gallery)
+    if not len(rows) and manifest.calibration is None:
+        return manifest
+    features = embedder.embed(pixels)
+    if len(rows):
+        rows = rows[spread_over(len(rows), MOST_QUERIES)]
+        cut = embedder.embed(pixels[rows], lambda crop: keep_top(crop, CUT))
+        manifest = _weigh(LabelledGallery.of(manifest, features, labels), (features[rows], cut), labels[rows])
+    gallery = LabelledGallery.of(manifest, features, labels)
+    asked = (gallery.corrected[row : row + 1] for row in spread_over(len(features), MOST_QUERIES))
+    stranger = float(np.mean([median(gallery.site.stranger_distances(query)) for query in asked]))
+    if manifest.calibration is not None:
+        calibration: Calibration | None = manifest.calibration.model_copy(update={"stranger": stranger})
+    else:
+        calibration = _calibrate(manifest, features, labels, stranger)
+    return manifest.model_copy(update={"calibration": calibration})
 
-    def scores(distances: np.ndarray, weight: float) -> dict[str, float]:
-        return score((distances[0] + weight * distances[1]).argsort(1), labels[rows], labels)
 
-    trials = {weight: (scores(whole, weight), scores(cut, weight)) for weight in WEIGHTS}
-    # The weight that does best on whole and cut-off queries together, among those that cost whole ones nothing.
-    harmless = [w for w in WEIGHTS if trials[w][0]["mAP"] >= trials[0][0]["mAP"]]
-    weight = max(harmless, key=lambda w: trials[w][0]["mAP"] + trials[w][1]["mAP"])
-    calibration = _calibrate(whole[0] + weight * whole[1], labels[rows], labels)
-    return Fit(weight, calibration, {"held-out people": trials[weight][0], "held-out, top 70%": trials[weight][1]})
+def _weigh(gallery: LabelledGallery, queries: tuple[Features, Features], labels: Labels) -> Manifest:
+    """The weight that does best on whole and cut-off queries together, among those that cost whole ones nothing."""
+    distances = [_distances(gallery.site.corrected(each), gallery.corrected) for each in queries]
+    tried = {
+        weight: [score((each[0] + weight * each[1]).argsort(1), labels, gallery.labels) for each in distances]
+        for weight in WEIGHTS
+    }
+    harmless = [w for w in WEIGHTS if tried[w][0]["mAP"] >= tried[0][0]["mAP"]]
+    weight = max(harmless, key=lambda w: tried[w][0]["mAP"] + tried[w][1]["mAP"])
+    scores = dict(zip(("held-out people", "held-out, top 70%"), tried[weight], strict=True))
+    return gallery.site.manifest.model_copy(update={"aligned_weight": weight, "scores": scores})
 
 
 def _distances(queries: Features, gallery: Features) -> np.ndarray:
@@ -54,10 +64,15 @@ def _distances(queries: Features, gallery: Features) -> np.ndarray:
     return distances
 
 
-def _calibrate(distances: np.ndarray, queries: Labels, gallery: Labels) -> Calibration:
-    """Matches count at half weight, as if every other query were of someone who is not in the gallery."""
-    same = queries.people[:, None] == gallery.people
-    counted = ~same | (queries.cameras[:, None] != gallery.cameras)
-    curve = LogisticRegression(C=100, class_weight={True: 0.5, False: 1}, tol=1e-8, solver="newton-cholesky")
-    curve.fit(distances[counted, None].astype(np.float64), same[counted])
-    return Calibration(intercept=curve.intercept_[0], slope=curve.coef_[0, 0], gallery_size=len(gallery.people))
+def _calibrate(manifest: Manifest, features: Features, labels: Labels, stranger: float) -> Calibration | None:
+    """Fitted on top results, with half of the queries of someone who is not in the gallery."""
+    shares, right = [], []
+    for trial in trials(manifest, (features, labels), (features, labels)):
+        shares.append(trial.answer.own_distance[:1] / median(trial.site.stranger_distances(trial.answer.query)))
+        right.append(trial.right)
+    if not any(right):
+        return None
+    curve = LogisticRegression(C=1000, solver="newton-cholesky").fit(np.array(shares, np.float64), right)
+    return Calibration(
+        intercept=curve.intercept_[0], slope=curve.coef_[0, 0], gallery_size=len(features), stranger=stranger
+    )

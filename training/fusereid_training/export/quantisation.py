@@ -7,6 +7,7 @@ import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.shape_inference import quant_pre_process
 
+from fusereid.graph_tuning import backbone_nodes
 from fusereid.imaging import Pixels
 
 
@@ -21,7 +22,7 @@ def quantise(model: bytes, sample: Pixels) -> bytes:
             prepared,
             result,
             _Batches(sample),
-            nodes_to_quantize=_backbone_nodes(onnx.load(prepared).graph),
+            nodes_to_quantize=[node.name for node in backbone_nodes(onnx.load(prepared).graph)],
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
             per_channel=True,
@@ -39,14 +40,3 @@ class _Batches(quantization.CalibrationDataReader):  # type: ignore[misc]
 
     def get_next(self) -> dict[str, Pixels] | None:
         return next(self._batches, None)
-
-
-def _backbone_nodes(graph: onnx.GraphProto) -> list[str]:
-    """The convolutions, and the steps between them."""
-    names, values = [], set[str]()
-    for node in graph.node:
-        between = node.op_type in ("Relu", "Add", "MaxPool", "AveragePool") and values.issuperset(node.input)
-        if node.op_type == "Conv" or between:
-            names.append(node.name)
-            values.update(node.output)
-    return names

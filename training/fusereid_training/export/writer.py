@@ -15,6 +15,7 @@ from fusereid.embedder import Embedder
 from fusereid.errors import FusereidError
 from fusereid.files import new_folder
 from fusereid.imaging import Pixels
+from fusereid_training.clock import Clock
 from fusereid_training.export.compaction import fit_compaction
 from fusereid_training.export.fitting import fit_ranking
 from fusereid_training.export.graph import Exported, halve_storage, to_onnx
@@ -23,13 +24,17 @@ from fusereid_training.export.weights import dump_weights
 from fusereid_training.inference import describe_crops
 from fusereid_training.metrics import NOBODY, Labels
 from fusereid_training.network.fused import FusedNetwork
+from fusereid_training.plots import loss_plot
 from fusereid_training.recipe import ExportSettings
+from fusereid_training.trainer import History
 
 SAMPLE = 3000
 """Training crops that the compaction is fitted on."""
 CALIBRATION_SAMPLE = 256
 CHECKED_BATCHES = (1, 3, 16)
-LEAST_COSINE: dict[Precision, float] = {"float": 0.9995, "int8": 0.9}
+UNFITTED_WEIGHT = 2.0
+"""The re-rank weight when no labelled people are held out to fit it on."""
+LEAST_COSINE = {"float": 0.9995, "int8": 0.9}
 
 
 def write_bundle(
@@ -40,10 +45,13 @@ def write_bundle(
     held_out: NDArray[np.bool_],
     settings: ExportSettings,
     provenance: dict[str, Any],
-    attachments: dict[str, bytes],
+    history: History,
+    clock: Clock,
+    parent: Manifest | None = None,
 ) -> Manifest:
-    """`held_out` marks the crops that the network never trained on. `attachments` are extra files, by name."""
+    """`held_out` marks the crops that the network never trained on. `parent` is the model that it was adapted from."""
     console.print("Exporting to ONNX")
+    run = {"steps": len(history), "minutes": round(clock.elapsed / 60, 1), "device": network.device.type}
     sample = _sample_people(labels, np.flatnonzero(~held_out))
     descriptors, parts = describe_crops(network, pixels[sample])
     model = Exported(
@@ -61,27 +69,27 @@ def write_bundle(
     for embedder in embedders.values():
         check_agreement(model, embedder, examples[CALIBRATION_SAMPLE:])
 
-    rows = np.concatenate([np.flatnonzero(held_out), sample])
-    fit = fit_ranking(embedders["int8"], pixels[rows], labels.hiding(~held_out)[rows])
     files = {MODELS[precision]: data for precision, data in models.items()} | {WEIGHTS: dump_weights(network)}
     manifest = Manifest(
         size=network.settings.size,
         dimensions=min(settings.dimensions, descriptors.shape[1]),
         parts=parts.shape[1],
         part_dimensions=min(settings.part_dimensions, parts.shape[2]),
-        aligned_weight=fit.aligned_weight,
-        calibration=fit.calibration,
+        aligned_weight=UNFITTED_WEIGHT,
+        calibration=parent.calibration if parent else None,
         checksums={name: checksum(data) for name, data in files.items()},
         fingerprint=checksum(models["float"])[:16],
         network=network.settings.model_dump(),
-        provenance={"fusereid": version("fusereid"), "torch": str(torch.__version__), **provenance},
-        scores=fit.scores,
+        provenance={"fusereid": version("fusereid"), "torch": str(torch.__version__), **provenance, **run},
+        scores={},
     )
+    rows = np.concatenate([np.flatnonzero(held_out), sample])
+    manifest = fit_ranking(manifest, embedders["int8"], pixels[rows], labels.hiding(~held_out)[rows])
     with new_folder(out) as folder:
-        for name, data in (files | attachments).items():
+        for name, data in (files | {"loss.png": loss_plot(history)}).items():
             (folder / name).write_bytes(data)
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    for name, scores in fit.scores.items():
+    for name, scores in manifest.scores.items():
         console.print(f"{name}: rank-1 {scores['rank-1']:.1f}, mAP {scores['mAP']:.1f}")
     console.print(f"Wrote {out}")
     return manifest
