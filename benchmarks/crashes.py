@@ -33,18 +33,24 @@ class Ledger:
     """What one worker has been told. A batch is a few crops with one person id."""
 
     worker: int
+    erases_whole: bool = True
+    """Whether an erasure of a few crops is all or nothing, as it is not across shards."""
     kept: dict[str, list[str]] = field(default_factory=dict)
     unanswered: dict[str, list[str]] = field(default_factory=dict)
+    erasing: set[str] = field(default_factory=set)
     counts: Counter = field(default_factory=Counter)
 
     def work(self, server: Server, source: random.Random) -> None:
         with server.client() as http:
             try:
                 for _ in range(100_000):
-                    weights = (4, 5 if len(self.kept) > MOST_BATCHES else 2, 2)
-                    source.choices((self._add, self._erase, self._query), weights)[0](http, source)
+                    self.step(http, source)
             except httpx.TransportError:
                 return
+
+    def step(self, http: httpx.Client, source: random.Random) -> None:
+        weights = (4, 5 if len(self.kept) > MOST_BATCHES else 2, 2)
+        source.choices((self._add, self._erase, self._query), weights)[0](http, source)
 
     def _add(self, http: httpx.Client, source: random.Random) -> None:
         person = f"p{self.worker}-{source.getrandbits(48)}"
@@ -57,25 +63,36 @@ class Ledger:
         if self.kept:
             person = source.choice(list(self.kept))
             self.unanswered[person] = self.kept.pop(person)
+            self.erasing.add(person)
             reply = http.delete("/gallery", params={"person_id": person}).raise_for_status()
-            assert reply.json()["erased"] == len(self.unanswered.pop(person))
+            expected = len(self.unanswered.pop(person))
+            assert reply.json()["erased"] == expected or not self.erases_whole
             self.counts["erased"] += reply.json()["erased"]
 
     def _query(self, http: httpx.Client, source: random.Random) -> None:
         if self.kept:
             name = source.choice(source.choice(list(self.kept.values())))
             assert post(http, "/query", crop(name)).raise_for_status().json()["results"][0]["id"] == name
-            assert http.get(f"/gallery/{name}/image").content == crop(name)
+            assert http.get(f"/gallery/{name}/image").raise_for_status().content == crop(name)
             self.counts["queries"] += 1
 
     def settle(self, present: set[str]) -> set[str]:
         """A request that got no answer may have happened or not, but never in part. Returns the ids owed."""
         for person, ids in self.unanswered.items():
             if present.intersection(ids):
-                self.kept[person] = ids
+                partly = person in self.erasing and not self.erases_whole
+                self.kept[person] = sorted(present.intersection(ids)) if partly else ids
         self.counts["cut off"] += len(self.unanswered)
         self.unanswered = {}
         return {name for ids in self.kept.values() for name in ids}
+
+
+def check(server: Server, ledgers: list[Ledger], **filters: object) -> set[str]:
+    present = {record["id"] for record in all_records(server.http, **filters)}
+    owed = set().union(*(ledger.settle(present) for ledger in ledgers))
+    assert not owed - present, f"lost: {owed - present}"
+    assert not present - owed, f"came back: {present - owed}"
+    return present
 
 
 def run(folder: Path, kills: int, seed: int = 0) -> Counter:
@@ -83,10 +100,7 @@ def run(folder: Path, kills: int, seed: int = 0) -> Counter:
     ledgers = [Ledger(worker) for worker in range(WORKERS)]
     for kill in range(kills + 1):
         with Server(folder, exact_up_to=300) as server, ThreadPoolExecutor(WORKERS) as pool:
-            present = {record["id"] for record in all_records(server.http)}
-            owed = set().union(*(ledger.settle(present) for ledger in ledgers))
-            assert not owed - present, f"lost: {owed - present}"
-            assert not present - owed, f"came back: {present - owed}"
+            present = check(server, ledgers)
             on_disk = {name.decode() for name in re.findall(rb"<(p\d-\d+-\d)>", folder_bytes(folder))}
             assert not on_disk - present, f"erased, but still in a file: {on_disk - present}"
             if kill < kills:

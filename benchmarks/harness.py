@@ -10,10 +10,16 @@ from pathlib import Path
 import httpx
 
 
+def run_fusereid(*arguments: object, **options: object) -> subprocess.CompletedProcess:
+    command = [sys.executable, "-m", "fusereid", *map(str, arguments)]
+    defaults = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "check": False}
+    return subprocess.run(command, **defaults | options)
+
+
 class Server:
     """Runs `fusereid serve` on a free loopback port. Keyword arguments become `FUSEREID_*` settings."""
 
-    def __init__(self, gallery: Path, command: str = "serve", **settings: object) -> None:
+    def __init__(self, gallery: Path | str, command: str = "serve", **settings: object) -> None:
         self.gallery = gallery
         environment = {name: value for name, value in os.environ.items() if not name.startswith("FUSEREID_")}
         for name, value in {"gallery": gallery, "port": 0, **settings}.items():

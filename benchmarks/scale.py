@@ -24,7 +24,8 @@ from fusereid.features import Features, unit
 from fusereid.folders import find_crops, find_split
 from fusereid.processors import usable_cores
 from fusereid.schemas import QueryOptions
-from fusereid_server.gallery.gallery import Gallery, Upload
+from fusereid_server.gallery.crops import Upload
+from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
 from fusereid_training.metrics import NOBODY, Labels, score
 from harness import Server, post
 
@@ -47,7 +48,7 @@ def distractors(real: Features, people: np.ndarray, count: int) -> Iterator[Feat
         yield Features(unit(embeddings), unit(parts.reshape(wanted, *real.parts.shape[1:])))
 
 
-def fill(gallery: Gallery, features: Features, image: bytes) -> None:
+def fill(gallery: EmbeddedGallery, features: Features, image: bytes) -> None:
     rows = range(len(gallery), len(gallery) + len(features))
     gallery.add([Upload(image, f"c{row % 1000}", id=str(row)) for row in rows], features)
 
@@ -61,7 +62,7 @@ def median_ms(work, items) -> float:
     return statistics.median(times)
 
 
-def measure(gallery: Gallery, queries: Features, labels: Labels, gallery_labels: Labels) -> None:
+def measure(gallery: EmbeddedGallery, queries: Features, labels: Labels, gallery_labels: Labels) -> None:
     def ids(row: int, **options: object) -> np.ndarray:
         return np.array([int(match.id) for match in gallery.query(queries[row : row + 1], QueryOptions(**options))])
 
@@ -104,7 +105,7 @@ def main(folder: Path, sizes: list[int]) -> None:
         made = distractors(trained, Labels.of(training).people, max(sizes))
         for size in sorted(sizes):
             print(f"{size:,} crops", flush=True)
-            with closing(Gallery(Path(scratch), bundle.manifest)) as gallery:
+            with closing(EmbeddedGallery(Path(scratch), bundle.manifest)) as gallery:
                 if not len(gallery):
                     fill(gallery, real, image)
                 gallery.shortlister.index = None  # Rebuilt below.
@@ -114,7 +115,7 @@ def main(folder: Path, sizes: list[int]) -> None:
                 gallery.shortlister.rebuild()
                 print(f"  index built in {time.perf_counter() - started:.1f} s")
             # Opened afresh, as a server would: that reads the vectors, so they are in the page cache.
-            with closing(Gallery(Path(scratch), bundle.manifest)) as gallery:
+            with closing(EmbeddedGallery(Path(scratch), bundle.manifest)) as gallery:
                 padded = (
                     np.pad(column[len(asked) :], (0, size - len(real)), constant_values=NOBODY)
                     for column in vars(labels).values()

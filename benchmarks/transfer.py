@@ -7,17 +7,28 @@ BUNDLE must never have trained on DIR. `--crops` keeps a random N of DIR's train
 
 import argparse
 import hashlib
-import subprocess
-import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
-from fusereid.folders import find_crops
+from fusereid.bundle import Bundle
+from fusereid.embedder import Embedder
+from fusereid.folders import find_crops, find_split
+from fusereid.processors import one_blas_thread
+from fusereid_training.evaluation import Evaluation
+from harness import run_fusereid
 
 
-def fusereid(*arguments: object) -> str:
-    command = [sys.executable, "-m", "fusereid", *map(str, arguments)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+def learn(*arguments: object) -> None:
+    run_fusereid(*arguments, capture_output=False, check=True)
+
+
+def scores(model: Path, folder: Path) -> list[str]:
+    """Rank-1 / mAP, re-ranked: without the camera correction, which the papers do not have, and with it."""
+    bundle = Bundle.open(model)
+    evaluation = Evaluation.of(find_split(folder), bundle.manifest, Embedder.open(bundle))
+    found = (replace(evaluation, correct=correct).scores()["re-ranked"] for correct in (False, True))
+    return [f"{each['rank-1']:.1f} / {each['mAP']:.1f}" for each in found]
 
 
 def strip_labels(source: Path, out: Path, most: int | None = None) -> Path:
@@ -36,11 +47,12 @@ def main() -> None:
     parser.add_argument("--crops", type=int)
     given, options = parser.parse_known_args()
     site = strip_labels(given.folder, given.work / "site", given.crops)
-    print("before", fusereid("evaluate", given.folder, "--model", given.model, "--json"), end="", flush=True)
+    one_blas_thread()
     started = time.monotonic()
-    fusereid("adapt", site, "--model", given.model, "--out", given.work / "adapted", *options)
+    learn("adapt", site, "--model", given.model, "--out", given.work / "adapted", *options)
     print(f"adapted in {(time.monotonic() - started) / 60:.1f} minutes")
-    print("after", fusereid("evaluate", given.folder, "--model", given.work / "adapted", "--json"), end="")
+    for name, model in (("before", given.model), ("after", given.work / "adapted")):
+        print("{}: {}, and {} with camera correction".format(name, *scores(model, given.folder)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,11 @@
-import subprocess
-import sys
-
 import pytest
 from hypothesis import settings
 
 from fusereid.bundle import Bundle
 from fusereid.drawn import write_people
 from fusereid.embedder import Embedder
-from harness import Server
+from harness import Server, run_fusereid
+from redis_nodes import Cluster, Node, has_redis_8
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -30,11 +28,6 @@ learning_rate = 4e-3
 dimensions = 48
 part_dimensions = 16
 """
-
-
-def run_fusereid(*arguments):
-    command = [sys.executable, "-m", "fusereid", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
 
 
 @pytest.fixture(scope="session")
@@ -80,19 +73,56 @@ def tiny(tiny_run):
 
 
 @pytest.fixture(scope="session")
-def _shared_server(tmp_path_factory):
+def _needs_redis():
+    if not has_redis_8():
+        pytest.skip("Redis 8 is not installed: redis-server must be on the PATH")
+
+
+@pytest.fixture(scope="session")
+def _shared_node(_needs_redis):
+    with Node() as node:
+        yield node
+
+
+@pytest.fixture
+def node(_shared_node):
+    """One empty Redis."""
+    _shared_node.client.flushall()
+    return _shared_node
+
+
+@pytest.fixture(scope="session")
+def cluster(_needs_redis):
+    with Cluster() as nodes:
+        yield nodes
+
+
+@pytest.fixture(scope="session")
+def _folder_server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("gallery"), stall_seconds=1) as server:
         yield server
 
 
+@pytest.fixture(scope="session")
+def _cluster_server(cluster):
+    with Server(cluster.url, stall_seconds=1) as server:
+        yield server
+
+
 @pytest.fixture
-def server(_shared_server):
-    """A running server with the shipped model and an empty gallery."""
-    with _shared_server.client(headers={"Connection": "close"}) as _shared_server.http:
-        _shared_server.http.delete("/gallery", params={"everything": True}).raise_for_status()
-        yield _shared_server
+def server(request):
+    """A running server with the shipped model and an empty gallery. It is on a folder, unless `both_back_ends`."""
+    shared = request.getfixturevalue(f"_{getattr(request, 'param', 'folder')}_server")
+    with shared.client(headers={"Connection": "close"}) as shared.http:
+        shared.http.delete("/gallery", params={"everything": True}).raise_for_status()
+        yield shared
 
 
 @pytest.fixture
 def http(server):
     return server.http
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_back_ends") and "server" in metafunc.fixturenames:
+        metafunc.parametrize("server", ["folder", "cluster"], indirect=True)

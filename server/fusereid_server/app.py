@@ -15,7 +15,7 @@ from fusereid_server.guards.access import ASSETS, Access
 from fusereid_server.guards.admission import Admission
 from fusereid_server.observation import Observation
 from fusereid_server.responses import handle_errors
-from fusereid_server.routes import gallery, search, status
+from fusereid_server.routes import gallery, page, search, status
 from fusereid_server.routes.forms import refuse_ignored_input
 from fusereid_server.service import Service
 
@@ -56,4 +56,5 @@ def create_app(service: Service) -> FastAPI:
     for router in (gallery.router, search.router):
         app.include_router(router, dependencies=[Depends(refuse_ignored_input), *documented])
     app.include_router(status.router, dependencies=documented)
+    page.add_to(app)
     return app

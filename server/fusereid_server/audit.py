@@ -1,4 +1,4 @@
-"""Who searched, looked, labelled and erased: a line of JSON each, in the gallery's folder."""
+"""Who searched, looked, labelled and erased: a line of JSON each."""
 
 import hashlib
 import json
@@ -18,13 +18,17 @@ def digest(value: str | bytes) -> str:
 
 
 class Audit:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | None) -> None:
+        """A server that has no folder of its own gives None, and the lines go to its log."""
         self.path = path
 
     def record(self, action: str, caller: str, **details: Any) -> None:
         """The file is opened for each line, so it can be rotated by renaming it."""
         details = {name: digest(value) if name in _PERSONAL and value else value for name, value in details.items()}
         line = {"time": datetime.now(UTC).isoformat(), "action": action, "caller": caller, **details}
+        if self.path is None:
+            log.info("audit", extra={"audit": line})
+            return
         try:
             with open(self.path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 file.write(json.dumps(line).encode() + b"\n")

@@ -7,10 +7,13 @@ import typer
 
 from fusereid.cli import DeviceOption, ModelOption
 
-GalleryOption = Annotated[Path, typer.Option(metavar="DIR", envvar="FUSEREID_GALLERY", help="The gallery's folder.")]
+GalleryOption = Annotated[
+    str, typer.Option(metavar="DIR|URL", envvar="FUSEREID_GALLERY", help="The gallery's folder, or redis://…")
+]
+FolderOption = Annotated[str, typer.Option(metavar="DIR", envvar="FUSEREID_GALLERY", help="The gallery's folder.")]
 PortOption = Annotated[int | None, typer.Option(show_default="8000")]
 NewFolder = Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")]
-DEFAULT_GALLERY = Path("gallery")
+DEFAULT_GALLERY = "gallery"
 
 
 def serve(
@@ -36,29 +39,41 @@ def demo(model: ModelOption = None, port: PortOption = None) -> None:
     run_demo(model, port)
 
 
-def backup(out: NewFolder, gallery: GalleryOption = DEFAULT_GALLERY) -> None:
+def backup(out: NewFolder, gallery: FolderOption = DEFAULT_GALLERY) -> None:
     """Copy a gallery, even while it is being served."""
-    from fusereid_server.gallery.backup import copy_gallery
+    from fusereid_server.gallery.embedded.backup import copy_gallery
+    from fusereid_server.gallery.locations import folder_only
 
-    print(f"Backed up {copy_gallery(gallery, out):,} crops to {out}")
+    print(f"Backed up {copy_gallery(folder_only(gallery), out):,} crops to {out}")
 
 
-def restore(backup: Path, gallery: GalleryOption = DEFAULT_GALLERY) -> None:
+def restore(backup: Path, gallery: FolderOption = DEFAULT_GALLERY) -> None:
     """Check a backup and copy it into a new gallery folder."""
-    from fusereid_server.gallery.backup import copy_gallery
+    from fusereid_server.gallery.embedded.backup import copy_gallery
+    from fusereid_server.gallery.locations import folder_only
 
-    print(f"Restored {copy_gallery(backup, gallery):,} crops to {gallery}")
+    print(f"Restored {copy_gallery(backup, folder_only(gallery)):,} crops to {gallery}")
 
 
 def reembed(gallery: GalleryOption = DEFAULT_GALLERY, model: ModelOption = None, device: DeviceOption = "auto") -> None:
-    """Move a gallery to another model. Stop its server first; repeat the command to resume."""
+    """Move a gallery to another model. Stop a folder's server first. Repeat the command to resume."""
     from fusereid.bundle import Bundle
     from fusereid.embedder import Embedder
-    from fusereid_server.gallery import reembedding
+    from fusereid_server.gallery import locations
 
     bundle = Bundle.open(model)
-    count = reembedding.reembed(gallery, bundle.manifest, Embedder.open(bundle, device))
-    print(f"All {count:,} crops of {gallery} are embedded by model {bundle.manifest.fingerprint}")
+    count = locations.reembed(gallery, bundle.manifest, Embedder.open(bundle, device))
+    print(f"All {count:,} crops are embedded by model {bundle.manifest.fingerprint}")
+
+
+def migrate(
+    to: Annotated[str, typer.Option(metavar="DIR|URL", envvar="FUSEREID_TO", help="A new folder, or an empty Redis.")],
+    gallery: GalleryOption = DEFAULT_GALLERY,
+) -> None:
+    """Move a gallery between a folder and Redis. Stop its servers first; repeat the command to resume."""
+    from fusereid_server.gallery import migration
+
+    print(f"Copied {migration.migrate(gallery, to):,} crops. The old gallery is unchanged: erase it when you are done")
 
 
 def export_crops(out: NewFolder, gallery: GalleryOption = DEFAULT_GALLERY) -> None:

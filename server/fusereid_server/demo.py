@@ -4,12 +4,13 @@ import shlex
 import signal
 import sys
 import tempfile
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from fusereid.drawn import drawn_jpeg
 from fusereid.results_table import print_matches
 from fusereid.schemas import QueryOptions
-from fusereid_server.gallery.gallery import Upload
+from fusereid_server.gallery.crops import Upload
 from fusereid_server.inference import Picture
 from fusereid_server.service import Service
 from fusereid_server.serving import serve
@@ -26,15 +27,21 @@ def run_demo(model: Path | None, port: int | None) -> None:
 
 def _show(service: Service, url: str) -> None:
     uploads = [
-        Upload(drawn_jpeg(person, camera), f"camera-{camera}", person_id=f"person-{person}", id=f"{person}-{camera}")
+        Upload(
+            drawn_jpeg(person, camera),
+            f"camera-{camera}",
+            datetime.now(UTC) - timedelta(minutes=person + 9 * (CAMERAS - camera)),
+            person_id=f"person-{person}",
+            id=f"{person}-{camera}",
+        )
         for person in range(PEOPLE)
         for camera in range(CAMERAS)
     ]
     service.gallery.add(uploads, service.embed([Picture(upload.image) for upload in uploads]))
-    query = service.settings.gallery / "query.jpg"
+    query = Path(service.settings.gallery, "query.jpg")
     query.write_bytes(drawn_jpeg(WANTED, CAMERAS))
     print(f"The gallery holds {PEOPLE} drawn people, each seen by {CAMERAS} cameras.")
     print(f"Who is this? The query is person-{WANTED}, seen by a fourth camera.")
     print_matches(service.gallery.query(service.embed([Picture(query.read_bytes())]), QueryOptions(top_k=5)))
     print(f"Ask again:  curl -F {shlex.quote(f'image=@{query}')} {url}/query")
-    print(f"API docs:   {url}/docs\nCtrl-C stops the server and removes the gallery.")
+    print(f"Web page:   {url}/\nCtrl-C stops the server and removes the gallery.")

@@ -1,16 +1,19 @@
-"""Uploaded bytes to features, sharing the model fairly between requests."""
+"""Uploaded bytes to features."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from PIL.Image import Image
+
 from fusereid.embedder import Embedder
 from fusereid.errors import ImageError, ImageTooLargeError
 from fusereid.features import Features
-from fusereid.imaging import Pixels, Size, decode, open_image
+from fusereid.imaging import Pixels, Size, open_image, pixels_of
 from fusereid.processors import usable_cores
 from fusereid.schemas import MAX_REQUEST_PIXELS
+from fusereid_server.batching import Batcher
 from fusereid_server.refusals import about_image
 
 LARGE_PIXELS = 500_000
@@ -24,36 +27,40 @@ class Picture(NamedTuple):
 class Inference:
     def __init__(self, embedder: Embedder, size: Size) -> None:
         self.embedder, self._size = embedder, size
-        # One thread runs the model, on every core. Each request queues one batch at a time, so a query waits
-        # for a batch of each upload ahead of it, not for the whole of them.
-        self._model = ThreadPoolExecutor(1, "model")
+        self._batcher = Batcher(embedder)
         # A large picture takes up to 200 MB while it is decoded, so only a few are at once.
         self._large_decoders = ThreadPoolExecutor(min(4, usable_cores()), "decoder")
 
     def close(self) -> None:
-        self._model.shutdown()
+        self._batcher.close()
         self._large_decoders.shutdown()
 
-    def embed(self, pictures: Sequence[Picture]) -> Features:
-        """Every header is checked before anything is decoded, and everything decoded before the model runs."""
-        areas, crops = [], []
+    def embed(self, pictures: Sequence[Picture], urgent: bool = False) -> Features:
+        """Every header is checked before anything is decoded. The model starts on a batch while the next is decoded."""
+        images, area = [], 0
         for position, picture in enumerate(pictures):
             with _blaming(position, picture):
-                image = open_image(picture.data)
-                areas.append(image.width * image.height)
-                if sum(areas) > MAX_REQUEST_PIXELS:
+                images.append(image := open_image(picture.data))
+                if (area := area + image.width * image.height) > MAX_REQUEST_PIXELS:
                     raise ImageTooLargeError(f"it takes the request past the limit of {MAX_REQUEST_PIXELS:,} pixels")
-        for position, picture in enumerate(pictures):
-            with _blaming(position, picture):
-                crops.append(self._decode(picture.data, areas[position]))
-        step = self.embedder.batch_size
-        batches = (crops[start : start + step] for start in range(0, len(crops), step))
-        return Features.join([self._model.submit(self.embedder.embed, batch).result() for batch in batches])
+        jobs, crops = [], []
+        try:
+            for position, picture in enumerate(pictures):
+                with _blaming(position, picture):
+                    crops.append(self._decode(images[position]))
+                if len(crops) == self.embedder.batch_size or position == len(pictures) - 1:
+                    jobs.append(self._batcher.submit(crops, urgent, whole=len(crops) == len(pictures)))
+                    crops = []
+        except BaseException:
+            for job in jobs:
+                job.cancel()
+            raise
+        return Features.join([job.result() for job in jobs])
 
-    def _decode(self, data: bytes, area: int) -> Pixels:
-        if area < LARGE_PIXELS:
-            return decode(data, self._size)
-        return self._large_decoders.submit(decode, data, self._size).result()
+    def _decode(self, image: Image) -> Pixels:
+        if image.width * image.height < LARGE_PIXELS:
+            return pixels_of(image, self._size)
+        return self._large_decoders.submit(pixels_of, image, self._size).result()
 
 
 @contextmanager

@@ -1,12 +1,15 @@
 """Prometheus metrics and a JSON log line for each request. Neither holds an id, a label or a query string."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from pythonjsonlogger.json import JsonFormatter
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fusereid_server.refusals import Refusal
 
 log = logging.getLogger("fusereid_server.requests")
 _METHODS = {"GET", "HEAD", "POST", "PATCH", "DELETE"}
@@ -32,7 +35,14 @@ class Metrics:
     def __init__(self, gallery_size: Callable[[], int]) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        Gauge("fusereid_gallery_crops", "Crops in the gallery", registry=registry).set_function(gallery_size)
+
+        def size_if_known() -> float:
+            try:
+                return gallery_size()
+            except Refusal:
+                return math.nan
+
+        Gauge("fusereid_gallery_crops", "Crops in the gallery", registry=registry).set_function(size_if_known)
         self.embedded = Counter("fusereid_embedded_crops", "Crops run through the model", registry=registry)
         self.erased = Counter("fusereid_erased_crops", "Crops erased, by request or by age", registry=registry)
         self.in_progress = Gauge("fusereid_requests_in_progress", "Other than for metrics", registry=registry)

@@ -5,22 +5,27 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 from fusereid.bundle import Bundle
 from fusereid.embedder import Embedder
 from fusereid.features import Features
 from fusereid_server.audit import Audit
-from fusereid_server.gallery.folder import AUDIT
+from fusereid_server.gallery.embedded.folder import AUDIT
+from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
+from fusereid_server.gallery.embedded.index import wants_gpu
 from fusereid_server.gallery.gallery import Gallery
-from fusereid_server.gallery.index import wants_gpu
+from fusereid_server.gallery.locations import is_redis
 from fusereid_server.inference import Inference, Picture
 from fusereid_server.observation import Metrics
+from fusereid_server.refusals import Refusal
 from fusereid_server.settings import Settings
 
 log = logging.getLogger(__name__)
 UPKEEP_SECONDS = 1.0
 RETENTION_SECONDS = 60.0
+AFTER_FAILURE_SECONDS = 5.0
 
 
 class Service:
@@ -28,25 +33,24 @@ class Service:
         self.settings = settings
         bundle = Bundle.open(settings.model)
         self.manifest = bundle.manifest
-        self.audit = Audit(settings.gallery / AUDIT)
+        self.audit = Audit(None if is_redis(settings.gallery) else Path(settings.gallery, AUDIT))
         self._stopping = threading.Event()
         with ExitStack() as stack:
             embedder = Embedder.open(bundle, settings.device)
             self.inference = stack.enter_context(closing(Inference(embedder, self.manifest.size)))
-            gallery = Gallery(settings.gallery, self.manifest, wants_gpu(settings.device), settings.exact_up_to)
-            self.gallery = stack.enter_context(closing(gallery))
-            self.metrics = Metrics(gallery.__len__)
+            self.gallery = stack.enter_context(closing(self._open_gallery()))
+            self.metrics = Metrics(self.gallery.__len__)
             if settings.retention_days is not None:
                 self._attempt(self._expire)  # Before the first query can see what has expired meanwhile.
                 self._repeat(self._expire, min(RETENTION_SECONDS, settings.retention_days * 86400 / 2), stack)
-            self._repeat(self._keep_up, UPKEEP_SECONDS, stack)
+            self._repeat(self.gallery.keep_up, UPKEEP_SECONDS, stack)
             self._resources = stack.pop_all()
 
     def close(self) -> None:
         self._resources.close()
 
-    def embed(self, pictures: Sequence[Picture]) -> Features:
-        features = self.inference.embed(pictures)
+    def embed(self, pictures: Sequence[Picture], urgent: bool = False) -> Features:
+        features = self.inference.embed(pictures, urgent)
         self.metrics.embedded.inc(len(pictures))
         return features
 
@@ -64,20 +68,20 @@ class Service:
         assert days is not None
         self.gallery.expire(time.time() - days * 86400, self.erasure_by("(retention)", days=days))
 
-    def _keep_up(self) -> None:
-        self.gallery.finish_erasing()
-        if self.gallery.shortlister.needs_rebuild():
-            started = time.monotonic()
-            self.gallery.shortlister.rebuild()
-            log.info(
-                "index rebuilt", extra={"crops": len(self.gallery), "seconds": round(time.monotonic() - started, 1)}
-            )
+    def _open_gallery(self) -> Gallery:
+        settings = self.settings
+        if is_redis(settings.gallery):
+            from fusereid_server.gallery.redis.gallery import RedisGallery
+
+            return RedisGallery(settings.gallery, self.manifest, settings.camera_correction)
+        folder, gpu = Path(settings.gallery), wants_gpu(settings.device)
+        return EmbeddedGallery(folder, self.manifest, gpu, settings.exact_up_to, settings.camera_correction)
 
     def _repeat(self, work: Callable[[], None], seconds: float, stack: ExitStack) -> None:
         def loop() -> None:
             while not self._stopping.wait(seconds):
                 if not self._attempt(work):
-                    self._stopping.wait(30)
+                    self._stopping.wait(AFTER_FAILURE_SECONDS)
 
         thread = threading.Thread(target=loop, name="upkeep")
         thread.start()
@@ -88,6 +92,9 @@ class Service:
     def _attempt(work: Callable[[], None]) -> bool:
         try:
             work()
+        except Refusal as refusal:
+            log.warning("background work will be tried again: %s", refusal)
+            return False
         except Exception:
             log.exception("background work failed, and will be tried again")
             return False

@@ -9,6 +9,7 @@ import uvicorn
 
 from fusereid.allocator import share_one_heap
 from fusereid.errors import FusereidError
+from fusereid.processors import one_blas_thread
 from fusereid_server.app import create_app
 from fusereid_server.guards.connections import ClosesWhenSilent
 from fusereid_server.observation import log_as_json
@@ -22,6 +23,7 @@ def serve(settings: Settings, prepare: Callable[[Service, str], None] | None = N
     """Serve until SIGTERM or Ctrl-C, then finish the requests in hand. `prepare` gets the service and its URL."""
     log_as_json()
     share_one_heap()
+    one_blas_thread()
     with closing(Service(settings)) as service, _listen(settings) as listener:
         host, port = listener.getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from fusereid.errors import FusereidError, explain
-from fusereid_server.gallery.gallery import EXACT_UP_TO
+from fusereid_server.gallery.embedded.gallery import EXACT_UP_TO
 
 Role = Literal["read", "write", "admin"]
 _KEY = re.compile(r"([\w.@-]{1,64}):(read|write|admin):([!-~]{16,})", re.ASCII)
@@ -27,13 +27,16 @@ class Settings(BaseSettings):
         env_prefix="FUSEREID_", env_ignore_empty=True, frozen=True, allow_inf_nan=False, hide_input_in_errors=True
     )
 
-    gallery: Path = Path("gallery")
+    gallery: Annotated[str, BeforeValidator(str)] = Field("gallery", repr=False)
+    """A folder, or a Redis URL, which may hold a password."""
     model: Path | None = None
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     keys: Annotated[list[Key], NoDecode] = []
     retention_days: float | None = Field(None, gt=0)
+    camera_correction: bool = True
+    """Whether each camera's look is taken out of the distances."""
     exact_up_to: int = Field(EXACT_UP_TO, ge=0)
     """Raising it keeps search exact for longer, at 1 KB of memory a crop and a slower query."""
     max_requests: int = Field(48, ge=1)
@@ -48,13 +51,6 @@ class Settings(BaseSettings):
             return cls(**{name: value for name, value in options.items() if value is not None})
         except ValidationError as error:
             raise FusereidError(explain(error.errors())) from None
-
-    @field_validator("gallery", mode="before")
-    @classmethod
-    def _is_folder(cls, value: Any) -> Any:
-        if re.match(r"[a-z]{2,}:/", str(value)):
-            raise ValueError("the gallery must be a folder, not a URL")
-        return value
 
     @field_validator("keys", mode="before")
     @classmethod

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from fusereid.alignment import aligned_distance, alignment_path, part_costs
 from fusereid.features import Features, unit
-from fusereid.probability import Calibration
 from fusereid.ranking import rank
 
 
@@ -63,15 +62,3 @@ def test_the_re_rank_prefers_the_candidate_whose_parts_come_in_the_right_order()
     ranking = rank(query, candidates, 2)
     assert ranking.order.tolist() == [1, 0]
     np.testing.assert_allclose(ranking.distance, ranking.global_distance + 2 * ranking.local_distance)
-
-
-def test_the_odds_of_a_match_fall_in_proportion_to_the_gallery():
-    curve = Calibration(intercept=5, slope=-5, gallery_size=100)
-    chances = [curve.probability(np.ones(1), size, np.empty(0))[0] for size in (0, 100, 300)]
-    assert chances == pytest.approx([1 / 2, 1 / 2, 1 / 4])
-
-
-def test_a_distance_counts_for_less_where_strangers_are_close_too():
-    curve = Calibration(intercept=5, slope=-5, gallery_size=100)
-    # 90 strangers at 4/9 of the usual distance and the prior's 10 at all of it: half, so 0.5 counts as 1.
-    assert curve.probability(np.array([0.5]), 90, np.full(90, math.sqrt(2) * 4 / 9)) == pytest.approx(1 / 2)

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -35,6 +36,29 @@ def test_int8_stays_close_to_float(shipped, embedder):
     assert (embedder.embed(CROPS).embeddings * exact.embeddings).sum(1).mean() > 0.97
 
 
+def test_fp16_stays_close_to_float(shipped):
+    exact, half = (Embedder.open(shipped, "cpu", precision).embed(CROPS[:2]) for precision in ("float", "half"))
+    assert (half.embeddings * exact.embeddings).sum(1).min() > 0.9999
+    assert not np.array_equal(half.embeddings, exact.embeddings)
+
+
+def test_tuning_the_graph_changes_no_result(shipped, embedder):
+    plain = onnxruntime.InferenceSession(shipped.read(MODELS["int8"]), providers=["CPUExecutionProvider"])
+    np.testing.assert_allclose(embedder.run(CROPS[:4]).embeddings, plain.run(None, {"pixels": CROPS[:4]})[0], atol=1e-6)
+
+
+def test_a_bundle_of_format_1_opens_with_its_curve_as_it_was():
+    """The folder keeps only the manifest: the model files have not changed between the formats."""
+    stored = Path(__file__).with_name("formats") / "bundle-1"
+    old, manifest = json.loads((stored / MANIFEST).read_text()), Bundle.open(stored).manifest
+    curve, distances = old["calibration"], np.float32([8, 8.7, 9.5])
+    expected = 1 / (1 + np.exp(-curve["intercept"] - curve["slope"] * distances))
+    found = manifest.calibration.probability(distances, curve["gallery_size"], distances[:0])
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    changed = {"format_version", "calibration"}
+    assert manifest.model_dump(mode="json", exclude=changed) == {k: v for k, v in old.items() if k not in changed}
+
+
 def test_every_convolution_runs_in_int8_with_weights_that_cannot_saturate(shipped, tmp_path):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -55,7 +79,7 @@ def test_every_convolution_runs_in_int8_with_weights_that_cannot_saturate(shippe
     [
         (lambda folder: (folder / MANIFEST).unlink(), "not a model bundle"),
         (lambda folder: (folder / MANIFEST).write_text("{"), "manifest.json is damaged"),
-        (lambda folder: (folder / MANIFEST).write_text(json.dumps({"format_version": 2})), "upgrade fusereid"),
+        (lambda folder: (folder / MANIFEST).write_text(json.dumps({"format_version": 3})), "upgrade fusereid"),
         (lambda folder: (folder / MODELS["int8"]).unlink(), "is missing"),
         (lambda folder: os.truncate(folder / MODELS["int8"], 1000), "checksum differs"),
     ],

@@ -1,7 +1,7 @@
 import pytest
 
 from fusereid.drawn import drawn_jpeg
-from fusereid_server.gallery.index import wants_gpu
+from fusereid_server.gallery.embedded.index import wants_gpu
 from harness import Server, post
 
 HAS_GPU = wants_gpu("auto")
@@ -23,7 +23,7 @@ def test_the_gpu_ranks_filters_and_erases(tmp_path):
         post(server.http, "/gallery", *crops, camera_id=["a", "b"] * 100, id=list(range(200))).raise_for_status()
         assert post(server.http, "/query", crops[7]).json()["results"][0]["id"] == "7"
         health = server.http.get("/healthz").json()
-        assert (health["device"], health["precision"], health["index_device"]) == ("cuda", "float", "cuda")
+        assert (health["device"], health["precision"], health["index_device"]) == ("cuda", "half", "cuda")
         server.http.delete("/gallery/7").raise_for_status()
         found = post(server.http, "/query", crops[7], cameras="b", top_k=1000).json()["results"]
         assert {int(match["id"]) for match in found} == set(range(1, 200, 2)) - {7}

@@ -10,7 +10,8 @@ import pytest
 import crashes
 from fusereid.drawn import drawn_jpeg
 from fusereid.errors import FusereidError
-from fusereid_server.gallery.gallery import RESERVED_BYTES, Gallery, Upload
+from fusereid_server.gallery.crops import Upload
+from fusereid_server.gallery.embedded.gallery import RESERVED_BYTES, EmbeddedGallery
 from fusereid_server.refusals import Refusal
 from harness import Server, all_records, post
 from made_features import MANIFEST, made_features
@@ -24,7 +25,7 @@ def test_kill_9_loses_nothing_and_brings_nothing_back(tmp_path):
 
 
 def test_commits_are_synced(tmp_path):
-    with closing(Gallery(tmp_path, MANIFEST)) as gallery, gallery.store.database.writing() as connection:
+    with closing(EmbeddedGallery(tmp_path, MANIFEST)) as gallery, gallery.store.database.writing() as connection:
         assert connection.execute("PRAGMA synchronous").fetchone() == (2,)
 
 
@@ -43,7 +44,7 @@ def test_when_writes_fail_uploads_get_507_and_queries_go_on(tmp_path):
 
 
 def test_uploads_leave_room_for_erasing_and_go_on_after_it(tmp_path, monkeypatch):
-    with closing(Gallery(tmp_path, MANIFEST)) as gallery:
+    with closing(EmbeddedGallery(tmp_path, MANIFEST)) as gallery:
         gallery.add([Upload(bytes(2**20), "c", id="a")], made_features(1, 0))
         nearly_full = shutil.disk_usage(tmp_path)._replace(free=RESERVED_BYTES)
         monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
@@ -73,13 +74,13 @@ def test_a_graceful_stop_finishes_the_request_in_hand(tmp_path):
 
 
 def test_a_newer_format_or_a_foreign_file_is_refused_and_left_alone(tmp_path):
-    Gallery(tmp_path, MANIFEST).close()
+    EmbeddedGallery(tmp_path, MANIFEST).close()
     path = tmp_path / "gallery.sqlite"
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA user_version = 2")
     with pytest.raises(FusereidError, match=r"has format 2.*upgrade fusereid"):
-        Gallery(tmp_path, MANIFEST)
+        EmbeddedGallery(tmp_path, MANIFEST)
     path.write_bytes(b"not a database" * 100)
     with pytest.raises(FusereidError, match="is damaged"):
-        Gallery(tmp_path, MANIFEST)
+        EmbeddedGallery(tmp_path, MANIFEST)
     assert path.read_bytes() == b"not a database" * 100

@@ -10,8 +10,9 @@ import pytest
 from fusereid.drawn import drawn_jpeg
 from fusereid.features import pack
 from fusereid.schemas import Filter, Labelling
-from fusereid_server.gallery import database
-from fusereid_server.gallery.gallery import Gallery, Upload
+from fusereid_server.gallery.crops import Upload
+from fusereid_server.gallery.embedded import database
+from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
 from fusereid_server.refusals import Refusal
 from harness import Server, all_records, folder_bytes, post
 from made_features import MANIFEST, made_features
@@ -33,7 +34,7 @@ def test_an_erased_crop_is_in_no_file(server, http):
 
 def test_churn_leaves_no_trace_and_reuses_the_space(tmp_path):
     source, alive, sizes = random.Random(0), {}, []
-    with closing(Gallery(tmp_path, MANIFEST, exact_up_to=100)) as gallery:
+    with closing(EmbeddedGallery(tmp_path, MANIFEST, exact_up_to=100)) as gallery:
         for turn in range(12):
             names = [f"n{turn}x{row}n" for row in range(400)]
             features = made_features(400, turn)
@@ -56,7 +57,7 @@ def test_churn_leaves_no_trace_and_reuses_the_space(tmp_path):
 
 
 def test_nothing_personal_lies_on_a_page_that_sqlite_may_move(tmp_path):
-    with closing(Gallery(tmp_path, MANIFEST)) as gallery:
+    with closing(EmbeddedGallery(tmp_path, MANIFEST)) as gallery:
         lengths = [*range(3880, 4010), 1, 8000, 70_000]
         gallery.add([Upload(b"SECRET" * (n // 6) + bytes(n % 6), "SECRET") for n in lengths], made_features(133, 0))
     data = (tmp_path / "gallery.sqlite").read_bytes()
@@ -67,7 +68,7 @@ def test_nothing_personal_lies_on_a_page_that_sqlite_may_move(tmp_path):
 
 def test_an_erasure_that_a_backup_holds_up_is_not_confirmed_until_it_is_complete(tmp_path, monkeypatch):
     monkeypatch.setattr(database, "BUSY_SECONDS", 0)
-    with closing(Gallery(tmp_path, MANIFEST)) as gallery:
+    with closing(EmbeddedGallery(tmp_path, MANIFEST)) as gallery:
         gallery.add([Upload(b"SECRET", "c")], made_features(1, 0))
         with closing(sqlite3.connect(tmp_path / "gallery.sqlite")) as backup:
             backup.executescript("BEGIN; SELECT * FROM crops")
@@ -75,7 +76,7 @@ def test_an_erasure_that_a_backup_holds_up_is_not_confirmed_until_it_is_complete
                 with pytest.raises(Refusal, match="running backup"):
                     gallery.erase(Filter(cameras=["c"]))
             assert len(gallery) == 0
-        gallery.finish_erasing()
+        gallery.keep_up()
         assert b"SECRET" not in folder_bytes(tmp_path)
 
 

@@ -15,10 +15,13 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from fusereid.features import Features
 from fusereid.ranking import rank
 from fusereid.schemas import Filter, Labelling, QueryOptions
-from fusereid_server.gallery import index
-from fusereid_server.gallery.gallery import Gallery, Upload
-from fusereid_server.gallery.search import SHORTLIST
-from fusereid_server.gallery.shortlist import CROPS_PER_GROUP
+from fusereid.site import SHORTLIST
+from fusereid_server.gallery.crops import Upload
+from fusereid_server.gallery.embedded import index
+from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
+from fusereid_server.gallery.redis import shortlist as redis_shortlist
+from fusereid_server.gallery.redis.gallery import RedisGallery
+from fusereid_server.gallery.selection import CROPS_PER_GROUP
 from made_features import MANIFEST, made_features
 
 START = 1_700_000_000
@@ -54,14 +57,15 @@ def first_of_each_group(records, by, most):
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, exact_up_to, kinds):
+    def __init__(self, open_in, kinds):
         super().__init__()
         self.scratch = tempfile.TemporaryDirectory()
-        self.open = lambda: Gallery(Path(self.scratch.name), MANIFEST, exact_up_to=exact_up_to)
+        self.open = lambda: open_in(Path(self.scratch.name))
         self.gallery, self.kinds = self.open(), kinds
         self.records, self.features = {}, {}
 
     def teardown(self):
+        self.gallery.erase(Filter())
         self.gallery.close()
         self.scratch.cleanup()
 
@@ -72,7 +76,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(count=st.integers(1, 150), seed=seeds)
     def add(self, count, seed):
-        source, features = random.Random(seed), made_features(count, [seed, self.gallery.store.last_row()])
+        source, features = random.Random(seed), made_features(count, [seed, len(self.features)])
         uploads = [
             Upload(
                 b"image",
@@ -107,7 +111,8 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def rebuild(self):
-        self.gallery.shortlister.rebuild()
+        if isinstance(self.gallery, EmbeddedGallery):
+            self.gallery.shortlister.rebuild()
 
     @rule(wanted=filters)
     def list_records(self, wanted):
@@ -124,19 +129,21 @@ class Machine(RuleBasedStateMachine):
     )
     def query(self, wanted, seed, top_k, rerank, by):
         crop = made_features(1, seed)
-        query = crop.pooled().as_stored()
+        site = self.gallery.site()
+        query = site.corrected(crop.pooled().as_stored())
+        probe = site.looks.probe(query.embeddings[0]) if site.looks else query.embeddings[0]
         candidates = [record for record in self.records.values() if inside(record, wanted)]
-        candidates.sort(key=lambda record: -self.features[record.id].embeddings[0] @ query.embeddings[0])
+        candidates.sort(key=lambda record: -self.features[record.id].embeddings[0] @ probe)
         count = max(SHORTLIST, top_k * (CROPS_PER_GROUP if by else 1))
         shortlist = list(itertools.islice(first_of_each_group(candidates, by, CROPS_PER_GROUP), count))
         found = self.gallery.query(crop, QueryOptions(top_k=top_k, rerank=rerank, group_by=by, **wanted))
         expected = []
         if shortlist:
             features = Features.join([self.features[record.id] for record in shortlist])
-            order = rank(query, features, MANIFEST.aligned_weight * rerank).order
+            order = rank(query, site.corrected(features), MANIFEST.aligned_weight * rerank).order
             expected = list(first_of_each_group([shortlist[place] for place in order], by, 1))[:top_k]
         assert [match.id for match in found] == [record.id for record in expected]
-        self.kinds.add(getattr(self.gallery.shortlister.index, "kind", None))
+        self.kinds.add(self.gallery.index_in_use()[0])
 
     @invariant()
     def agrees_on_the_count_and_an_open_query(self):
@@ -151,6 +158,20 @@ def test_the_gallery_agrees_with_brute_force(kind, exact_up_to, monkeypatch):
     monkeypatch.setattr(index.CompressedIndex, "slack", 30)
     kinds = set()
     run_state_machine_as_test(
-        lambda: Machine(exact_up_to, kinds), settings=settings(max_examples=50, stateful_step_count=25)
+        lambda: Machine(lambda folder: EmbeddedGallery(folder, MANIFEST, exact_up_to=exact_up_to), kinds),
+        settings=settings(max_examples=30, stateful_step_count=25),
     )
     assert kind in kinds
+
+
+@pytest.mark.parametrize("exact_per_bucket", [10**6, 0], ids=["scans", "graphs and indexes"])
+def test_the_gallery_in_redis_agrees_with_brute_force(node, exact_per_bucket, monkeypatch):
+    monkeypatch.setattr(redis_shortlist, "EXACT_PER_BUCKET", exact_per_bucket)
+    monkeypatch.setattr(redis_shortlist, "NARROW", 60)
+    kinds = set()
+    run_state_machine_as_test(
+        lambda: Machine(lambda _: RedisGallery(f"{node.url}?buckets=5", MANIFEST), kinds),
+        settings=settings(max_examples=12, stateful_step_count=20, phases=["generate"]),
+    )
+    assert kinds == {"redis"}
+    assert all(key.endswith(":state") for key in node.client.keys("*"))

@@ -8,8 +8,9 @@ import pytest
 from fusereid.drawn import drawn_jpeg
 from fusereid.features import Features, unit
 from fusereid.schemas import Filter, QueryOptions
-from fusereid_server.gallery import index
-from fusereid_server.gallery.gallery import Gallery, Upload
+from fusereid_server.gallery.crops import Upload
+from fusereid_server.gallery.embedded import index
+from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
 from harness import Server, post
 from made_features import MANIFEST, made_features
 
@@ -33,7 +34,7 @@ def large(tmp_path, monkeypatch):
     monkeypatch.setattr(index, "FEWEST_PROBES", 12)
 
     def reopen():
-        return closing(Gallery(tmp_path, MANIFEST, exact_up_to=1000))
+        return closing(EmbeddedGallery(tmp_path, MANIFEST, exact_up_to=1000))
 
     with reopen() as gallery:
         add(gallery, made_features(3000, 0), "a")

@@ -10,9 +10,10 @@ from fusereid.errors import FusereidError
 from fusereid.folders import find_crops
 from fusereid.imaging import decode
 from fusereid.schemas import Filter
-from fusereid_server.gallery.backup import copy_gallery
-from fusereid_server.gallery.gallery import Gallery, Upload
-from fusereid_server.gallery.reembedding import reembed
+from fusereid_server.gallery.crops import Upload
+from fusereid_server.gallery.embedded.backup import copy_gallery
+from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
+from fusereid_server.gallery.embedded.reembedding import reembed
 from harness import Server, all_records, folder_bytes, post
 
 CROPS = [drawn_jpeg(person, 0) for person in range(70)]
@@ -46,7 +47,7 @@ def gallery(tmp_path, shipped, embedder):
     """A closed gallery under the shipped model, with some of its slots reused, and its records."""
     features = embedder.embed([decode(crop, shipped.manifest.size) for crop in CROPS])
     uploads = [Upload(crop, f"c{n % 3}", id=str(n), person_id=f"person-{n}-") for n, crop in enumerate(CROPS)]
-    with closing(Gallery(tmp_path / "gallery", shipped.manifest)) as opened:
+    with closing(EmbeddedGallery(tmp_path / "gallery", shipped.manifest)) as opened:
         opened.add(uploads[:60], features[:60])
         opened.erase(Filter(person_id="person-5-"))
         opened.add(uploads[60:], features[60:])
@@ -65,7 +66,7 @@ def test_a_damaged_backup_is_not_restored(gallery, tmp_path):
 def interrupt_reembedding(folder, bundle):
     embedder = Embedder.open(bundle, "cpu")
     once = iter([embedder.embed])
-    embedder.embed = lambda crops: next(once)(crops)
+    embedder.embed = lambda *crops: next(once)(*crops)
     with pytest.raises(StopIteration):
         reembed(folder, bundle.manifest, embedder)
 
@@ -73,30 +74,31 @@ def interrupt_reembedding(folder, bundle):
 def test_reembedding_resumes_and_the_old_gallery_stays_whole_until_it_ends(gallery, tiny, shipped, fusereid):
     folder, records = gallery
     with pytest.raises(FusereidError, match="fusereid reembed"):
-        Gallery(folder, tiny.manifest)
+        EmbeddedGallery(folder, tiny.manifest)
     interrupt_reembedding(folder, tiny)
     with Server(folder) as server:
         assert all_records(server.http) == records
         records += post(server.http, "/gallery", drawn_jpeg(99, 0), camera_id="c").json()["items"]
 
-    assert "Resuming after 32 crops" in fusereid("reembed", "--gallery", folder, "--model", tiny.folder).stderr
+    assert "Resuming after 64 crops" in fusereid("reembed", "--gallery", folder, "--model", tiny.folder).stderr
     with Server(folder, model=tiny.folder) as server:
         assert all_records(server.http) == records
         for number in (0, 40, 60, 69):
             best = post(server.http, "/query", CROPS[number], rerank=False).json()["results"][0]
             assert (best["id"], best["distance"]) == (str(number), pytest.approx(0, abs=0.01))
     with pytest.raises(FusereidError, match="fusereid reembed"):
-        Gallery(folder, shipped.manifest)
+        EmbeddedGallery(folder, shipped.manifest)
 
 
 def test_an_unfinished_reembedding_does_not_keep_an_erased_crop(gallery, tiny, shipped):
     interrupt_reembedding(gallery[0], tiny)
-    with closing(Gallery(gallery[0], shipped.manifest)) as opened:
+    with closing(EmbeddedGallery(gallery[0], shipped.manifest)) as opened:
         opened.erase_one("1")
         assert b"person-1-" not in folder_bytes(gallery[0])
     assert reembed(gallery[0], tiny.manifest, Embedder.open(tiny)) == 68
 
 
+@pytest.mark.both_back_ends
 def test_exported_crops_read_back_and_their_names_stay_text(server, http, fusereid, tmp_path):
     cameras = ["../../up", "=1+1", "'=1", "a/b", "a_b"]
     post(http, "/gallery", *CROPS[:5], camera_id=cameras, track_id="-7", captured_at=1772366400).raise_for_status()

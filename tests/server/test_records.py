@@ -1,5 +1,6 @@
 import json
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -7,6 +8,7 @@ from fusereid.drawn import drawn_jpeg
 from fusereid_server.audit import digest
 from harness import all_records, post
 
+pytestmark = pytest.mark.both_back_ends
 CROPS = [drawn_jpeg(person, 0) for person in range(6)]
 
 
@@ -117,7 +119,15 @@ def test_the_audit_log_says_who_did_what_and_no_log_names_anybody(server, http):
     post(http, "/query", CROPS[0], cameras="door")
     http.get("/gallery/secret-id/image")
     http.delete("/gallery", params={"person_id": "secret-person"})
-    audit = (server.gallery / "audit.log").read_text()
+    if isinstance(server.gallery, str):
+        audit = "\n".join(
+            json.dumps(json.loads(line)["audit"]) for line in server.log().splitlines() if '"audit"' in line
+        )
+        assert "hunter2" not in server.log() + server.output
+    else:
+        audit = (server.gallery / "audit.log").read_text()
+        private = [path for path in server.gallery.iterdir() if path.name != "lock"]
+        assert {stat.S_IMODE(path.stat().st_mode) for path in private} == {0o600}
     query, view, erase = (json.loads(line) for line in audit.splitlines()[-3:])
 
     assert (query["action"], query["caller"], query["images"]) == ("query", "local", [digest(CROPS[0])])
@@ -126,13 +136,45 @@ def test_the_audit_log_says_who_did_what_and_no_log_names_anybody(server, http):
     assert "secret-" not in audit + server.log()
     assert "JFIF" not in audit + server.log()
     assert "/gallery/{id}/image" in {json.loads(line).get("route") for line in server.log().splitlines()}
-    private = [path for path in server.gallery.iterdir() if path.name != "lock"]
-    assert {stat.S_IMODE(path.stat().st_mode) for path in private} == {0o600}
 
 
-def test_health_and_metrics(six):
+def test_stats_give_each_cameras_count_and_span(http, six):
+    edges = ["0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"]
+    post(six, "/gallery", *CROPS[:2], camera_id="ä", captured_at=edges).raise_for_status()
+    six.delete("/gallery/a")
+    assert six.get("/stats").json() == {
+        "count": 7,
+        "cameras": [
+            {"camera_id": "x", "count": 2, "first": "2023-11-14T22:13:21Z", "last": "2023-11-14T22:13:22Z"},
+            {"camera_id": "y", "count": 3, "first": "2023-11-14T22:13:23Z", "last": "2023-11-14T22:13:25Z"},
+            {"camera_id": "ä", "count": 2, "first": edges[0], "last": edges[1]},
+        ],
+    }
+    six.delete("/gallery?everything=true")
+    assert six.get("/stats").json() == {"count": 0, "cameras": []}
+
+
+def test_of_many_uploads_at_once_each_is_whole_or_absent(http):
+    def upload(number):
+        """Each three claim one id: two with the same image, and one with another."""
+        return post(
+            http, "/gallery", CROPS[0], CROPS[number % 3 == 0], camera_id="c", id=[number, f"shared-{number // 3}"]
+        )
+
+    with ThreadPoolExecutor(12) as pool:
+        statuses = [reply.status_code for reply in pool.map(upload, range(24))]
+    assert {tuple(statuses[start : start + 3]) for start in range(0, 24, 3)} <= {(201, 409, 409), (409, 201, 201)}
+    stored = [str(number) for number, status in enumerate(statuses) if status == 201]
+    assert sorted(ids(http)) == sorted(stored + [f"shared-{number}" for number in range(8)])
+
+
+def test_health_and_metrics(server, six):
     health = six.get("/healthz").json()
-    assert (health["ready"], health["count"], health["index"]) == (True, 6, "exact")
+    assert (health["ready"], health["count"], health["index"]) == (
+        True,
+        6,
+        "redis" if isinstance(server.gallery, str) else "exact",
+    )
     metrics = six.get("/metrics").text
     assert "fusereid_gallery_crops 6.0" in metrics
     assert 'fusereid_request_seconds_count{method="POST",route="/gallery",status="201"}' in metrics

@@ -5,6 +5,7 @@ from fusereid.drawn import drawn_jpeg
 from harness import post
 from saved_pictures import CLEAN, GREY_FORMS, SAVED_FORMS, save
 
+pytestmark = pytest.mark.both_back_ends
 START = 1_772_366_400  # 2026-03-01T12:00:00Z
 QUERY = drawn_jpeg(3, 5)
 
@@ -115,6 +116,14 @@ def test_a_crop_ranks_like_the_clean_one_however_it_was_saved(site, http):
     post(http, "/gallery", grey, camera_id="c", id="grey").raise_for_status()
     found = {name: site(data)[0]["id"] for name, data in (SAVED_FORMS | GREY_FORMS).items()}
     assert found == dict.fromkeys(SAVED_FORMS, "3-0-0") | dict.fromkeys(GREY_FORMS, "grey")
+
+
+def test_expansion_reorders_and_leaves_each_probability_as_it_was(site):
+    plain, expanded = site(top_k=1000), site(top_k=1000, expand=3)
+    chances = [{match["id"]: match["match_probability"] for match in each} for each in (plain, expanded)]
+    assert column(expanded, "person_id")[:6] == ["p3"] * 6
+    assert expanded[1]["distance"] < plain[1]["distance"]
+    assert chances[1] == pytest.approx(chances[0], abs=1e-5)
 
 
 def test_an_empty_gallery_gives_no_results(http, shipped):

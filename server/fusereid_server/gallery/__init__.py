@@ -1,1 +1,1 @@
-"""The gallery: SQLite is the record, and everything in memory is rebuilt from it."""
+"""Stored crops, and search over them, on either back end."""

@@ -2,29 +2,28 @@
 
 import csv
 import re
-from contextlib import closing
 from pathlib import Path
 
 from fusereid.crop_table import as_text
 from fusereid.files import new_folder
 from fusereid.folders import TABLE
 from fusereid.imaging import media_type
-from fusereid_server.gallery.folder import STORE
-from fusereid_server.gallery.store import Store
+from fusereid_server.gallery.archive import in_batches
+from fusereid_server.gallery.locations import reading
 
 
-def export_crops(gallery: Path, out: Path) -> int:
+def export_crops(gallery: str, out: Path) -> int:
     """Write a folder per camera and a CSV with each crop's fields, even while the gallery is served."""
     folders: dict[str, str] = {}
     count = 0
     with (
-        closing(Store(gallery / STORE)) as store,
+        reading(gallery) as archive,
         new_folder(out, 0o700) as root,
         (root / TABLE).open("w", encoding="utf-8-sig", newline="") as file,
     ):
         table = csv.writer(file, quoting=csv.QUOTE_ALL)
         table.writerow(["path", "camera", "person", "track", "time", "id"])
-        for crop in (crop for batch in store.batches() for crop in batch):
+        for crop in (crop for batch in in_batches(archive.headers()) for crop in archive.read(batch).crops):
             record = crop.record
             if record.camera_id not in folders:
                 # A camera's name is any text, so it cannot be trusted as a folder's.

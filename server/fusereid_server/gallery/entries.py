@@ -8,11 +8,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fusereid.bundle import Manifest
+from fusereid.errors import FusereidError
 from fusereid.features import Features, pack
 from fusereid.schemas import Record
 
 Entries = NDArray[np.void]
+Headers = NDArray[np.void]
+"""Entries without their embeddings."""
 UNLABELLED = 0
+HEADER = [
+    ("row", "<i8"),
+    ("added_at", "<f8"),
+    ("captured_at", "<f8"),
+    ("camera", "<i8"),
+    ("track", "<i8"),
+    ("person", "<i8"),
+]
+"""Part of the stored formats. `row` numbers crops in order of arrival; it is zero in a free slot."""
 
 
 @dataclass(frozen=True)
@@ -30,18 +42,14 @@ class Space:
 
     @property
     def entry_type(self) -> np.dtype[Any]:
-        """Part of the gallery's format. `row` numbers crops in order of arrival; it is zero in a free slot."""
-        return np.dtype(
-            [
-                ("row", "<i8"),
-                ("added_at", "<f8"),
-                ("captured_at", "<f8"),
-                ("camera", "<i8"),
-                ("track", "<i8"),
-                ("person", "<i8"),
-                ("embedding", "i1", (self.dimensions,)),
-            ]
-        )
+        return np.dtype([*HEADER, ("embedding", "i1", (self.dimensions,))])
+
+    def require_same(self, model: Self, gallery: object) -> None:
+        if self != model:
+            raise FusereidError(
+                f"the gallery {gallery} was embedded by model {self.fingerprint}, and this is model "
+                f"{model.fingerprint}. Serve it with its own --model, or convert it with `fusereid reembed`"
+            )
 
 
 def key(label: str | None) -> int:
@@ -51,7 +59,7 @@ def key(label: str | None) -> int:
     return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest(), "little", signed=True)
 
 
-def label_entries(entries: Entries, records: list[Record]) -> None:
+def label_entries(entries: Entries | Headers, records: list[Record]) -> None:
     entries["captured_at"] = [record.captured_at.timestamp() for record in records]
     entries["camera"] = [key(record.camera_id) for record in records]
     entries["track"] = [key(record.track_id) for record in records]

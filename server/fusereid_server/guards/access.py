@@ -12,6 +12,7 @@ from fusereid_server.responses import respond
 from fusereid_server.settings import Key, Role, is_loopback
 
 ASSETS = "/assets"
+PAGE_FILES = "/page"
 LOCAL = "local"
 """The caller's name when the server has no keys."""
 _OPEN_PATHS = {"/", "/healthz", "/docs", "/openapi.json"}
@@ -45,7 +46,7 @@ class Access:
             (key for key in self.keys if hmac.compare_digest(key.secret.get_secret_value().encode(), given)), None
         )
         if key is None:
-            if scope["path"] in _OPEN_PATHS or scope["path"].startswith(f"{ASSETS}/"):
+            if scope["path"] in _OPEN_PATHS or scope["path"].startswith((f"{ASSETS}/", f"{PAGE_FILES}/")):
                 return None
             raise Refusal(401, "unauthorised", "send a valid API key as `Authorization: Bearer <secret>`")
         if _ROLES.index(key.role) < _ROLES.index(needed := role_needed(scope)):

@@ -9,7 +9,7 @@ from starlette.formparsers import MultiPartParser
 
 from fusereid import schemas
 from fusereid.schemas import MAX_IMAGES, MAX_REQUEST_BYTES, Camera, CropId, Label, Moment, QueryOptions
-from fusereid_server.gallery.gallery import Upload
+from fusereid_server.gallery.crops import Upload
 from fusereid_server.inference import Picture
 from fusereid_server.refusals import invalid
 from fusereid_server.service import Service

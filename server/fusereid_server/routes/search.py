@@ -4,11 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, File
 
-from fusereid.alignment import alignment_path
-from fusereid.ranking import part_cosines, rank
 from fusereid.schemas import Comparison, Embedded, Matches, Vectors
 from fusereid_server.audit import digest
-from fusereid_server.gallery.search import distance_columns
 from fusereid_server.routes.forms import Caller, Images, Pair, QueryForm, Running
 
 router = APIRouter(tags=["search"])
@@ -18,7 +15,7 @@ router = APIRouter(tags=["search"])
 def query(form: Annotated[QueryForm, File()], service: Running, caller: Caller) -> Matches:
     """Rank the gallery's crops by how much they look like this person, best first."""
     pictures = form.pictures()
-    results = service.gallery.query(service.embed(pictures), form)
+    results = service.gallery.query(service.embed(pictures, urgent=True), form)
     images = [digest(picture.data) for picture in pictures]
     details = {"images": images, "camera_id": form.camera_id, "results": len(results)}
     service.audit.record("query", caller, **details, **form.conditions())
@@ -37,12 +34,5 @@ def embed(form: Annotated[Images, File()], service: Running) -> Embedded:
 @router.post("/compare")
 def compare(form: Annotated[Pair, File()], service: Running) -> Comparison:
     """What a query with the first crop would say of the second, and how their parts align."""
-    features = service.embed(form.pictures()).as_stored()
-    first, second = features[:1], features[1:]
-    ranking = rank(first, second, service.manifest.aligned_weight)
-    columns = distance_columns(first, ranking, service.manifest, service.gallery.shortlister.catalog)
-    return Comparison(
-        model=service.manifest.fingerprint,
-        path=[list(cell) for cell in alignment_path(part_cosines(first, second)[0].T)],
-        **{name: column.item() for name, column in columns.items()},
-    )
+    features = service.embed(form.pictures(), urgent=True)
+    return service.gallery.compare(features[:1], features[1:])

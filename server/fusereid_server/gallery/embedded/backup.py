@@ -7,8 +7,8 @@ from pathlib import Path
 
 from fusereid.errors import FusereidError
 from fusereid.files import new_folder
-from fusereid_server.gallery.folder import AUDIT, SNAPSHOT, STORE
-from fusereid_server.gallery.store import Store
+from fusereid_server.gallery.embedded.folder import AUDIT, SNAPSHOT, STORE
+from fusereid_server.gallery.embedded.store import Store
 
 
 def copy_gallery(source: Path, out: Path) -> int:

@@ -13,6 +13,8 @@ from fusereid.files import sync
 STORE = "gallery.sqlite"
 SNAPSHOT = "index.npz"
 AUDIT = "audit.log"
+INCOMING = "incoming.sqlite"
+"""The unfinished copy that `fusereid migrate` resumes."""
 REEMBEDDING = "reembedding"
 """A subfolder with the unfinished copy that `fusereid reembed` resumes."""
 

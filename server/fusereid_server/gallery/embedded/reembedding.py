@@ -1,21 +1,19 @@
 """Moving a gallery to another model: a copy is built beside it, and takes its place in one step."""
 
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from fusereid.bundle import Manifest
 from fusereid.console import console, progress_bar
 from fusereid.embedder import Embedder
-from fusereid.errors import FusereidError, ImageError
-from fusereid.features import pack
+from fusereid.errors import FusereidError
 from fusereid.files import sync
-from fusereid.imaging import Pixels, Size, decode
-from fusereid_server.gallery.entries import Space, new_entries
-from fusereid_server.gallery.folder import REEMBEDDING, SNAPSHOT, STORE, discard_reembedding, locked
-from fusereid_server.gallery.store import Store, Stored
+from fusereid.imaging import Size
+from fusereid_server.gallery.archive import in_batches
+from fusereid_server.gallery.crops import Packed, embed_again
+from fusereid_server.gallery.embedded.folder import REEMBEDDING, SNAPSHOT, STORE, discard_reembedding, locked
+from fusereid_server.gallery.embedded.store import Store
+from fusereid_server.gallery.entries import Space
 
 
 def reembed(folder: Path, manifest: Manifest, embedder: Embedder) -> int:
@@ -47,21 +45,8 @@ def _copy(old: Store, new: Store, size: Size, embedder: Embedder) -> None:
         console.print(f"Resuming after {done:,} crops")
     with progress_bar() as bar:
         line = bar.add_task("Re-embedding", total=old.crop_count(), completed=done)
-        for crops in old.batches(new.last_row()):
-            features = embedder.embed([_pixels(crop, size) for crop in crops])
-            slots = np.array([crop.slot for crop in crops])
-            added_at = old.vectors(np.sort(slots))[0]["added_at"][slots.argsort().argsort()]
-            moved = [replace(crop, slot=slot) for slot, crop in enumerate(crops, done)]
-            entries = new_entries(
-                new.space, [crop.row for crop in crops], added_at, [c.record for c in crops], features
-            )
-            new.put(moved, entries, pack(features.parts))
-            done += len(crops)
-            bar.update(line, completed=done)
-
-
-def _pixels(crop: Stored, size: Size) -> Pixels:
-    try:
-        return decode(crop.image, size)
-    except ImageError as error:
-        raise ImageError(f"crop {crop.record.id}: {error}. Erase it, then repeat the command") from error
+        headers = old.headers()
+        for batch in in_batches(headers[headers["row"] > new.last_row()]):
+            crops = old.read(batch).crops
+            new.write(Packed.of(new.space, crops, batch["added_at"], embed_again(crops, size, embedder)))
+            bar.advance(line, len(crops))

@@ -9,15 +9,17 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import faiss
 import numpy as np
+from numpy.typing import NDArray
 
 from fusereid.features import Floats, Integers
 from fusereid.schemas import Filter, GroupBy
-from fusereid_server.gallery.catalog import Catalog, groups
-from fusereid_server.gallery.entries import Entries
-from fusereid_server.gallery.index import (
+from fusereid_server.gallery import selection
+from fusereid_server.gallery.embedded.catalog import Catalog
+from fusereid_server.gallery.embedded.index import (
     FEWEST_TO_TRAIN,
     CompressedIndex,
     ExactIndex,
@@ -25,10 +27,9 @@ from fusereid_server.gallery.index import (
     sample_size,
     train_compression,
 )
-from fusereid_server.gallery.snapshot import Snapshot, signatures
+from fusereid_server.gallery.embedded.snapshot import Snapshot, signatures
+from fusereid_server.gallery.entries import Entries
 
-CROPS_PER_GROUP = 4
-"""When grouping, no track or person has more crops than this in a shortlist."""
 TURNOVER = 0.25
 """The index is rebuilt once crops added and erased make up this share of it."""
 _CHUNK = 16384
@@ -47,7 +48,7 @@ class Shortlister:
             self.rebuild()
         elif snapshot := Snapshot.load(snapshot_path, catalog.space.fingerprint):
             cells = snapshot.known_cells(catalog)
-            unknown = int(np.count_nonzero(catalog.select() & (cells < 0)))
+            unknown = int(np.count_nonzero(selection.inside(catalog) & (cells < 0)))
             if unknown <= 2 * TURNOVER * catalog.count:
                 self._install_compressed(replace(snapshot, cells=cells), catalog["row"].copy())
                 self._changes = unknown
@@ -63,16 +64,17 @@ class Shortlister:
             if self.index is not None:
                 self._add(self.index, slots[changed])
 
-    def matching(self, wanted: Filter) -> Integers:
-        """The rows inside a filter, in no order."""
+    def matching(self, wanted: Filter | None, *names: str) -> list[NDArray[Any]]:
+        """These columns of the crops inside a filter, as they stood at one moment."""
         with self._lock:
-            return self.catalog["row"][self.catalog.select(wanted)]
+            mask = selection.inside(self.catalog, wanted)
+            return [np.flatnonzero(mask) if name == "slot" else self.catalog[name][mask] for name in names]
 
     def nearest(self, query: Floats, count: int, wanted: Filter, by: GroupBy | None) -> tuple[Integers, Integers]:
         """Slots, ascending, and the rows that they held when the filter was applied."""
         catalog = self.catalog
         with self._lock:
-            mask = catalog.select(wanted) if wanted.conditions() else None
+            mask = selection.inside(catalog, wanted) if wanted.conditions() else None
             inside = catalog.count if mask is None else int(np.count_nonzero(mask))
             if self.index is not None and inside:
                 # Ask for more than is needed: some will fall outside the filter, or have been erased.
@@ -84,7 +86,7 @@ class Shortlister:
                     best = self._best(query, slots, count, by)
                     if len(best) == count or len(slots) == inside:
                         return slots[best], rows[best]
-            slots = np.flatnonzero(catalog.select() if mask is None else mask)
+            slots = np.flatnonzero(selection.inside(catalog) if mask is None else mask)
             rows = catalog["row"][slots]
         best = self._best(query, slots, count, by)
         return slots[best], rows[best]
@@ -141,14 +143,8 @@ class Shortlister:
 
     def _best(self, query: Floats, slots: Integers, count: int, by: GroupBy | None) -> Integers:
         """Positions of the `count` nearest among `slots`, by exact distance, in order of slot."""
-        distances = -self.catalog.cosines(query, slots)
-        if by:
-            group = groups(self.catalog, by, slots)
-            order = np.lexsort((distances, group))
-            place_in_group = np.arange(len(slots)) - np.searchsorted(group[order], group[order])
-            distances[order[place_in_group >= CROPS_PER_GROUP]] = np.inf
-        best = np.argpartition(distances, count)[:count] if len(slots) > count else np.arange(len(slots))
-        best = best[distances[best] < np.inf]
+        group = selection.groups(self.catalog, by, slots) if by else None
+        best = selection.nearest(self.catalog.cosines(query, slots), count, group)
         return best[np.argsort(slots[best])]
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fusereid.features import Floats, Integers
 from fusereid.files import replacing
-from fusereid_server.gallery.catalog import Catalog
+from fusereid_server.gallery.embedded.catalog import Catalog
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,9 @@ pages. So nothing personal is kept where it could be moved:
 - Ids are indexed by their hash.
 """
 
-import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,9 @@ import numpy as np
 from fusereid.errors import FusereidError
 from fusereid.features import Codes, Integers
 from fusereid.schemas import Record
-from fusereid_server.gallery.database import Database
-from fusereid_server.gallery.entries import Entries, Space
+from fusereid_server.gallery.crops import Packed, Stored, id_hash
+from fusereid_server.gallery.embedded.database import Database
+from fusereid_server.gallery.entries import HEADER, Entries, Headers, Space
 
 FORMAT_VERSION = 1
 _TABLES = (
@@ -34,17 +34,8 @@ _TABLES = (
 # From SQLite's file format, for 4,096-byte pages: a row of LOCAL + n × OVERFLOW + a few bytes keeps only its
 # first LOCAL + a few on the b-tree page.
 _LOCAL, _OVERFLOW = 489, 4092
+_MOST_VALUES = 512
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
-
-
-@dataclass(frozen=True)
-class Stored:
-    row: int
-    slot: int
-    record: Record
-    digest: bytes
-    """Of the upload, to tell a retry from a clash of ids."""
-    image: bytes
 
 
 class Store:
@@ -64,27 +55,33 @@ class Store:
     def close(self) -> None:
         self.database.close()
 
-    def put(self, crops: Sequence[Stored], entries: Entries, parts: Codes) -> None:
+    def put(self, slots: Integers, packed: Packed) -> None:
         """Add crops, or replace those with the same rows, all or nothing."""
+        vectors, crops = [], []
+        for slot, crop, entry, parts in zip(slots.tolist(), packed.crops, packed.entries, packed.parts, strict=True):
+            record = crop.record.model_dump_json()
+            padding = _LOCAL + -(len(record.encode()) + len(crop.digest) + len(crop.image)) % _OVERFLOW
+            vectors.append((slot, entry.tobytes(), parts.tobytes()))
+            crops.append((crop.row, id_hash(crop.record.id), slot, padding, record, crop.digest, crop.image))
         with self.database.writing() as connection:
             connection.executemany(
-                "INSERT INTO slots VALUES (?1, ?2, ?3) ON CONFLICT (slot) DO UPDATE SET entry = ?2, parts = ?3",
-                [(crop.slot, entries[i].tobytes(), parts[i].tobytes()) for i, crop in enumerate(crops)],
+                "INSERT INTO slots VALUES (?1, ?2, ?3) ON CONFLICT (slot) DO UPDATE SET entry = ?2, parts = ?3", vectors
             )
-            for crop in crops:
-                record = crop.record.model_dump_json()
-                padding = _LOCAL + -(len(record.encode()) + len(crop.digest) + len(crop.image)) % _OVERFLOW
-                connection.execute(
-                    "REPLACE INTO crops VALUES (?, ?, ?, zeroblob(?), ?, ?, ?)",
-                    (crop.row, _id_hash(crop.record.id), crop.slot, padding, record, crop.digest, crop.image),
-                )
+            connection.executemany("REPLACE INTO crops VALUES (?, ?, ?, zeroblob(?), ?, ?, ?)", crops)
 
-    def erase(self, slots: Integers, rows: Integers) -> None:
+    def write(self, packed: Packed) -> None:
+        """Add crops in new slots."""
+        self.put(self.slot_count() + np.arange(len(packed.crops)), packed)
+
+    def remove(self, headers: Headers) -> None:
+        self.erase(headers["row"])
+
+    def erase(self, rows: Integers) -> None:
         with self.database.writing() as connection:
             connection.execute(
                 "UPDATE slots SET entry = zeroblob(length(entry)), parts = zeroblob(length(parts)) "
-                f"WHERE slot {_IN_LIST}",
-                [_json(slots)],
+                f"WHERE slot IN (SELECT slot FROM crops WHERE row {_IN_LIST})",
+                [_json(rows)],
             )
             connection.execute(f"DELETE FROM crops WHERE row {_IN_LIST}", [_json(rows)])
 
@@ -108,30 +105,49 @@ class Store:
             while chunk := cursor.fetchmany(8192):
                 yield np.frombuffer(b"".join([entry for (entry,) in chunk]), self.space.entry_type)
 
+    def headers(self) -> Headers:
+        chunks = (entries[[name for name, _ in HEADER]].astype(HEADER) for entries in self.all_entries())
+        headers = np.concatenate([np.zeros(0, HEADER), *(chunk[chunk["row"] != 0] for chunk in chunks)])
+        ordered: Headers = headers[headers["row"].argsort()]
+        return ordered
+
+    def read(self, headers: Headers) -> Packed:
+        found = self._select(
+            "SELECT entry, parts, row, record, digest, image FROM crops JOIN slots USING (slot) "
+            f"WHERE row {_IN_LIST} ORDER BY row",
+            _json(headers["row"]),
+        )
+        return Packed([_stored(*columns[2:]) for columns in found], *self._vectors(found))
+
     def vectors(self, slots: Integers) -> tuple[Entries, Codes]:
         """The entries and parts in these slots, which must be in ascending order."""
-        found = self._select(f"SELECT entry, parts FROM slots WHERE slot {_IN_LIST} ORDER BY slot", _json(slots))
-        entries = np.frombuffer(b"".join([entry for entry, _ in found]), self.space.entry_type)
-        parts = np.frombuffer(b"".join([parts for _, parts in found]), np.int8)
-        return entries, parts.reshape(-1, self.space.parts, self.space.part_dimensions)
+        return self._vectors(
+            self._select(f"SELECT entry, parts FROM slots WHERE slot {_IN_LIST} ORDER BY slot", _json(slots))
+        )
 
     def records(self, rows: Integers) -> dict[int, Record]:
         """By row. A crop that has been erased is absent."""
         found = self._select(f"SELECT row, record FROM crops WHERE row {_IN_LIST}", _json(rows))
         return {row: Record.model_validate_json(record) for row, record in found}
 
-    def find(self, crop_id: str) -> Stored | None:
-        return next(iter(self._crops("id_hash = ?", _id_hash(crop_id))), None)
+    def find(self, crop_ids: Iterable[str]) -> dict[str, tuple[int, Stored]]:
+        """Those that exist, each with its slot."""
+        hashes = [id_hash(crop_id) for crop_id in crop_ids]
+        crops = {}
+        for start in range(0, len(hashes), _MOST_VALUES):
+            some = hashes[start : start + _MOST_VALUES]
+            select = (
+                f"SELECT slot, row, record, digest, image FROM crops WHERE id_hash IN ({','.join('?' * len(some))})"
+            )
+            for slot, *columns in self._select(select, *some):
+                crop = _stored(*columns)
+                crops[crop.record.id] = slot, crop
+        return crops
 
-    def batches(self, after_row: int = 0, size: int = 32) -> Iterator[list[Stored]]:
-        """Every later crop, in order of arrival. No read stays open, so erasure is never held up."""
-        while batch := self._crops("row > ? ORDER BY row LIMIT ?", after_row, size):
-            yield batch
-            after_row = batch[-1].row
-
-    def _crops(self, condition: str, *values: object) -> list[Stored]:
-        found = self._select(f"SELECT row, slot, record, digest, image FROM crops WHERE {condition}", *values)
-        return [Stored(row, slot, Record.model_validate_json(record), *rest) for row, slot, record, *rest in found]
+    def _vectors(self, found: list[Any]) -> tuple[Entries, Codes]:
+        entries = np.frombuffer(b"".join([columns[0] for columns in found]), self.space.entry_type)
+        parts = np.frombuffer(b"".join([columns[1] for columns in found]), np.int8)
+        return entries, parts.reshape(-1, self.space.parts, self.space.part_dimensions)
 
     def _select(self, statement: str, *values: object) -> list[Any]:
         with self.database.reading() as connection:
@@ -153,8 +169,8 @@ class Store:
         return Space(**json.loads(self._select("SELECT space FROM model")[0][0]))
 
 
-def _id_hash(crop_id: str) -> bytes:
-    return hashlib.blake2b(crop_id.encode(), digest_size=16).digest()
+def _stored(row: int, record: str, digest: bytes, image: bytes) -> Stored:
+    return Stored(row, Record.model_validate_json(record), digest, image)
 
 
 def _json(numbers: Integers) -> str:
