@@ -1,76 +1,138 @@
-"""A client for adding crops and querying."""
+"""The two clients. They differ only in how they follow a plan; `calls.py` has the methods."""
 
-import hashlib
+import asyncio
 import time
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self
 
 import httpx
-from pydantic import ValidationError
 
-from fusereid.crop import Crop
 from fusereid.errors import FusereidError
-from fusereid.schemas import Added, Match, Matches, Problem, Record
+from fusereid_client import calls
+from fusereid_client.exchange import Exchange, Outcome, Plan, Result, ServerError
 
-ATTEMPTS = 30
+__all__ = ["AsyncClient", "Client", "FusereidError", "ServerError"]
+Arguments = ParamSpec("Arguments")
+DEFAULT_URL = "http://127.0.0.1:8000"
 
 
-class ServerError(FusereidError):
-    """The server refused a request. `problem` is its answer."""
+def _blocking(
+    call: Callable[Concatenate[Exchange, Arguments], Plan[Result]],
+) -> Callable[Concatenate["Client", Arguments], Result]:
+    @wraps(call)
+    def method(self: "Client", /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        plan = call(self._exchange, *arguments, **options)
+        outcome: Outcome = None
+        while True:
+            try:
+                step = plan.send(outcome)
+                if isinstance(step, dict):
+                    outcome = self._http.request(**step)
+                else:
+                    time.sleep(step)
+            except httpx.TransportError as error:
+                outcome = error
+            except StopIteration as end:
+                result: Result = end.value
+                return result
 
-    def __init__(self, status: int, problem: Problem) -> None:
-        super().__init__(problem.message)
-        self.status, self.problem = status, problem
+    return method
+
+
+def _awaitable(
+    call: Callable[Concatenate[Exchange, Arguments], Plan[Result]],
+) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
+    @wraps(call)
+    async def method(self: "AsyncClient", /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        plan = call(self._exchange, *arguments, **options)
+        outcome: Outcome = None
+        while True:
+            try:
+                step = plan.send(outcome)
+                outcome = await (self._http.request(**step) if isinstance(step, dict) else asyncio.sleep(step))
+            except httpx.TransportError as error:
+                outcome = error
+            except StopIteration as end:
+                result: Result = end.value
+                return result
+
+    return method
+
+
+def _settings(url: str, key: str | None, timeout: float) -> dict[str, Any]:
+    try:
+        address = httpx.URL(url)
+    except httpx.InvalidURL:
+        address = httpx.URL()
+    if address.scheme not in ("http", "https") or not address.host or address.userinfo:
+        raise FusereidError(f"give the server's address like {DEFAULT_URL}, and the key apart")
+    # httpx would quote a header that it cannot send, and so the key.
+    key = (key or "").strip()
+    if not all("!" <= letter <= "~" for letter in key):
+        raise FusereidError("the key holds a space or a character that no key has")
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    # Crops go to the server named, and not through a proxy that the environment happens to set.
+    # Loading certificates takes longer than a query, so plain HTTP goes without.
+    verify = address.scheme == "https" and httpx.create_ssl_context()
+    return {"base_url": address, "headers": headers, "timeout": timeout, "trust_env": False, "verify": verify}
 
 
 class Client:
-    def __init__(self, url: str, key: str | None = None) -> None:
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
-        # Crops go to the server named, and not through a proxy that the environment happens to set.
-        self._http = httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False)
+    """Safe to share between threads. A busy or lost server is tried again for `retry_seconds`."""
+
+    def __init__(
+        self, url: str = DEFAULT_URL, key: str | None = None, *, timeout: float = 120, retry_seconds: float = 30
+    ) -> None:
+        self._http, self._exchange = httpx.Client(**_settings(url, key, timeout)), Exchange(url, retry_seconds)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._http.close()
 
-    def add(self, crops: Sequence[Crop]) -> list[Record]:
-        """Store crops in one request. Ids derive from their content, so adding one twice stores it once."""
-        files = [_part(crop) for crop in crops]
-        fields = {
-            "camera_id": [crop.camera for crop in crops],
-            "person_id": [crop.person or "" for crop in crops],
-            "track_id": [crop.track or "" for crop in crops],
-            "captured_at": [crop.time.isoformat() if crop.time else "" for crop in crops],
-        }
-        contents = zip((data for _, (_, data) in files), *fields.values(), strict=True)
-        ids = [hashlib.sha256(ascii(rest).encode() + data).hexdigest()[:20] for data, *rest in contents]
-        return Added.model_validate_json(self._post("/gallery", files, {**fields, "id": ids})).items
-
-    def query(self, *images: Path | bytes, **options: Any) -> list[Match]:
-        """Rank the gallery against one person's crops. `options` are the fields of `POST /query`."""
-        files = [_part(Crop(image, "")) if isinstance(image, Path) else ("image", ("bytes", image)) for image in images]
-        fields = {name: value for name, value in options.items() if value is not None}
-        return Matches.model_validate_json(self._post("/query", files, fields)).results
-
-    def _post(self, path: str, files: list[Any], fields: dict[str, Any]) -> bytes:
-        for _ in range(ATTEMPTS):
-            try:
-                reply = self._http.post(path, files=files, data=fields)
-            except httpx.TransportError as error:
-                raise FusereidError(f"no answer from a server at {self._http.base_url}: {error}") from error
-            if reply.status_code != httpx.codes.TOO_MANY_REQUESTS:
-                break
-            time.sleep(1)
-        if reply.is_success:
-            return reply.content
-        try:
-            raise ServerError(reply.status_code, Problem.model_validate_json(reply.content))
-        except ValidationError:
-            raise FusereidError(f"{reply.url} answered {reply.status_code}, and is not a fusereid server") from None
+    add = _blocking(calls.add)
+    query = _blocking(calls.query)
+    embed = _blocking(calls.embed)
+    compare = _blocking(calls.compare)
+    get = _blocking(calls.get)
+    image = _blocking(calls.image)
+    page = _blocking(calls.page)
+    label = _blocking(calls.label)
+    erase = _blocking(calls.erase)
+    stats = _blocking(calls.stats)
+    health = _blocking(calls.health)
 
 
-def _part(crop: Crop) -> tuple[str, tuple[str, bytes]]:
-    return "image", (crop.path.name.encode(errors="replace").decode(), crop.read())
+class AsyncClient:
+    """`Client`, for asyncio."""
+
+    def __init__(
+        self, url: str = DEFAULT_URL, key: str | None = None, *, timeout: float = 120, retry_seconds: float = 30
+    ) -> None:
+        self._http, self._exchange = httpx.AsyncClient(**_settings(url, key, timeout)), Exchange(url, retry_seconds)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    add = _awaitable(calls.add)
+    query = _awaitable(calls.query)
+    embed = _awaitable(calls.embed)
+    compare = _awaitable(calls.compare)
+    get = _awaitable(calls.get)
+    image = _awaitable(calls.image)
+    page = _awaitable(calls.page)
+    label = _awaitable(calls.label)
+    erase = _awaitable(calls.erase)
+    stats = _awaitable(calls.stats)
+    health = _awaitable(calls.health)

@@ -1,0 +1,55 @@
+import json
+import stat
+
+import pytest
+from PIL import Image
+
+from fusereid.drawn import drawn_jpeg, write_people
+from harness import all_records, post
+
+
+@pytest.fixture
+def run(server, fusereid):
+    return lambda *arguments: fusereid(*arguments, "--url", server.url)
+
+
+def test_index_names_what_it_cannot_read_and_a_repeat_adds_nothing(run, http, tmp_path):
+    folder = write_people(tmp_path, range(12), range(3), shots=2)
+    (folder / "person-1/camera-0/empty.jpg").touch()
+    (folder / "person-2/camera-0/gone.jpg").symlink_to("nowhere")
+    first = run("index", folder)
+    records = all_records(http)
+
+    assert (first.returncode, first.stdout, len(records)) == (1, "Indexed 72 crops\n", 72)
+    assert "empty.jpg: the file is empty" in first.stderr
+    assert "gone.jpg: No such file" in first.stderr
+    run("index", folder)
+    assert all_records(http) == records
+
+
+def test_index_reads_a_csv_as_a_spreadsheet_saves_it(run, http, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.jpg").write_bytes(drawn_jpeg(0, 0))
+    table = "\ufeffPath;CAMERA;Person;Time\r\n;;;\r\nin\\a.jpg;Tür;;2026-03-01T13:00:00+01:00\r\n\r\n"
+    (tmp_path / "crops.csv").write_text(table, newline="")
+    assert run("index", tmp_path / "crops.csv").returncode == 0
+    (record,) = all_records(http)
+    assert (record["camera_id"], record["person_id"], record["captured_at"]) == ("Tür", None, "2026-03-01T12:00:00Z")
+
+
+def test_query_stats_and_erase(run, http, tmp_path):
+    crops, people = [drawn_jpeg(person % 3, person) for person in range(6)], list("pqrpqr")
+    post(http, "/gallery", *crops, camera_id=["[red]x"] * 3 + ["y"] * 3, person_id=people, id=list("abcdef"))
+    (who := tmp_path / "who.jpg").write_bytes(drawn_jpeg(1, 9))
+
+    table = run("query", who, "--cameras", "[red]x", "--sheet", tmp_path / "sheet.png").stdout.splitlines()
+    assert (len(table), table[1].split()[:2]) == (4, ["b", "[red]x"])
+    assert Image.open(tmp_path / "sheet.png").width == 4 * 116
+    assert stat.S_IMODE((tmp_path / "sheet.png").stat().st_mode) == 0o600
+    assert json.loads(run("query", who, "--json", "--group-by", "person").stdout)[0]["person_id"] == "q"
+
+    assert "give ids" in run("erase").stderr
+    assert "empty" in run("erase", "--person", "", "--cameras", "y").stderr
+    assert run("erase", "--person", "q").stdout == "Erased 2 crops\n"
+    assert "no crop with the id z" in run("erase", "a", "z").stderr
+    assert [line.split()[:2] for line in run("stats").stdout.splitlines()[2:]] == [["[red]x", "1"], ["y", "2"]]
