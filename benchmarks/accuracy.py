@@ -1,35 +1,78 @@
 """Score a model over HTTP: upload a data set's gallery, send its queries, and apply the Market protocol.
 
-usage: python benchmarks/accuracy.py DIR [BUNDLE]
+usage: python benchmarks/accuracy.py DIR [--model BUNDLE] [--cluster]
+
+`--cluster` keeps the gallery on a six-node Redis Cluster, and also checks filters that match 0.1% of it.
 """
 
-import sys
+import argparse
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
+from fusereid.crop import Crop
 from fusereid.folders import find_split
 from fusereid.ranking import MAX_TOP_K
+from fusereid_client import Client
 from fusereid_training.metrics import Labels, score
 from harness import Server, post
+from load import Load, apply
+from redis_nodes import Cluster
 
 
-def main(folder: Path, model: str = "") -> None:
-    split = find_split(folder)
+def narrow_recall(server: Server, queries: list[Crop], count: int) -> float:
+    """Crop n has the track n modulo 1,000. The exact order in a track comes from `/compare`, which uses no index."""
+    kept = []
+    for track, crop in enumerate(queries[:: len(queries) // 40]):
+        images = {str(n): server.http.get(f"/gallery/{n}/image").content for n in range(track, count, 1000)}
+        exact = sorted(images, key=lambda n: post(server.http, "/compare", crop.read(), images[n]).json()["distance"])
+        found = post(server.http, "/query", crop.read(), track_id=track).json()["results"]
+        kept += np.isin(exact[:10], [match["id"] for match in found]).tolist()
+    return float(np.mean(kept))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--model", default="")
+    parser.add_argument("--cluster", action="store_true")
+    given = parser.parse_args()
+    split = find_split(given.folder)
     labels = Labels.of(split.queries + split.gallery)
-    with tempfile.TemporaryDirectory() as scratch, Server(Path(scratch), model=model) as server:
-        started = time.perf_counter()
-        for start in range(0, len(split.gallery), 64):
-            crops = split.gallery[start : start + 64]
-            fields = {"camera_id": [crop.camera for crop in crops], "id": list(range(start, start + len(crops)))}
-            post(server.http, "/gallery", *(crop.read() for crop in crops), **fields).raise_for_status()
-        print(server.http.get("/healthz").json(), f"{len(split.gallery) / (time.perf_counter() - started):.0f} crops/s")
-        replies = (post(server.http, "/query", crop.read(), top_k=MAX_TOP_K) for crop in split.queries)
-        rankings = (np.array([int(match["id"]) for match in reply.json()["results"]]) for reply in replies)
-        print(score(rankings, labels[: len(split.queries)], labels[len(split.queries) :]))
+    with ExitStack() as stack:
+        place = stack.enter_context(Cluster() if given.cluster else tempfile.TemporaryDirectory())
+        server = stack.enter_context(Server(place.url if given.cluster else place, model=given.model))
+        started, ids = time.perf_counter(), np.arange(len(split.gallery))
+        with Client(server.url) as client:
+            paths, cameras = zip(*((crop.path, crop.camera) for crop in split.gallery), strict=True)
+            client.add(paths, cameras, id=ids, track_id=ids % 1000)
+        print(server.http.get("/healthz").json(), f"{len(ids) / (time.perf_counter() - started):.0f} crops/s")
+
+        def ranking(crop: Crop) -> np.ndarray:
+            reply = post(server.http, "/query", crop.read(), top_k=MAX_TOP_K).raise_for_status()
+            return np.array([int(match["id"]) for match in reply.json()["results"]])
+
+        with ThreadPoolExecutor(2) as pool:
+            print(score(pool.map(ranking, split.queries), labels[: len(split.queries)], labels[len(split.queries) :]))
+        if given.cluster:
+            print(f"a filter to 0.1% keeps {narrow_recall(server, split.queries, len(ids)):.1%} of the exact top 10")
+            primaries = [node.client for node in place.primaries()]
+            image = np.mean([path.stat().st_size for path in paths])
+            used = sum(node.info()["used_memory_dataset"] for node in primaries) / len(ids)
+            print(f"{used:.0f} bytes a crop on the primaries, of which the image is {image:.0f}")
+
+            def spent() -> float:
+                return sum(node.info()[f"used_cpu_{kind}"] for node in primaries for kind in ("sys", "user"))
+
+            before, (timing,) = spent(), apply(server.url, 3, Load.of("/query", [c.read() for c in split.queries]))
+            print(
+                f"a query: p50 {timing.p50:.1f} ms, and {(spent() - before) / timing.rate / 3e-3:.1f} ms of Redis's CPU"
+            )
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *sys.argv[2:])
+    main()

@@ -74,7 +74,7 @@ def run(cluster: Cluster, kills: int) -> tuple[Counter, list[float]]:
     def add_a_shard() -> None:
         primary = cluster.add_shard()
         cluster.settle()
-        cluster.rebalance()
+        cluster.reshard(cluster.primaries()[0], primary)
         assert primary.client.dbsize() > 0
 
     with Server(cluster.url) as first, Server(cluster.url) as second:

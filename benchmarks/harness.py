@@ -17,9 +17,12 @@ def run_fusereid(*arguments: object, **options: object) -> subprocess.CompletedP
 
 
 class Server:
-    """Runs `fusereid serve` on a free loopback port. Keyword arguments become `FUSEREID_*` settings."""
+    """Runs `fusereid serve` on a free loopback port. Keyword arguments become `FUSEREID_*` settings.
 
-    def __init__(self, gallery: Path | str, command: str = "serve", **settings: object) -> None:
+    A list as `command` is the arguments of Python for some other server.
+    """
+
+    def __init__(self, gallery: Path | str, command: str | list[object] = "serve", **settings: object) -> None:
         self.gallery = gallery
         environment = {name: value for name, value in os.environ.items() if not name.startswith("FUSEREID_")}
         for name, value in {"gallery": gallery, "port": 0, **settings}.items():
@@ -27,7 +30,7 @@ class Server:
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
         started = time.perf_counter()
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "fusereid", command],
+            [sys.executable, *(["-m", "fusereid", command] if isinstance(command, str) else map(str, command))],
             env=environment,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -55,13 +58,18 @@ class Server:
         return httpx.Client(base_url=self.url, timeout=120, trust_env=False, verify=False, **options)
 
     def stop(self) -> None:
-        self.process.terminate()
-        self.process.communicate(timeout=120)
+        if not self.process.stdout.closed:
+            self.process.terminate()
+            self.process.communicate(timeout=120)
         self.http.close()
 
     def log(self) -> str:
         self._log.seek(0)
         return self._log.read()
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def memory(self, field: str = "RssAnon") -> float:
         """In MB. `RssAnon` is the heap, and `VmHWM` the peak of all resident memory."""

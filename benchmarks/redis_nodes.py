@@ -124,7 +124,8 @@ class Cluster:
     def primaries(self) -> list[Node]:
         return [node for node in self.nodes if node.process.poll() is None and node.client.role()[0] == "master"]
 
-    def rebalance(self) -> None:
-        command = f"redis-cli --cluster rebalance 127.0.0.1:{self.nodes[0].port} --cluster-use-empty-masters"
-        command += " --cluster-pipeline 1000"
+    def reshard(self, source: Node, destination: Node) -> None:
+        """Move a twentieth of the slots, which takes in a bucket."""
+        command = f"redis-cli --cluster reshard 127.0.0.1:{source.port} --cluster-slots 820 --cluster-yes"
+        command += f" --cluster-from {source.cluster('MYID')} --cluster-to {destination.cluster('MYID')}"
         subprocess.run(command.split(), env=os.environ | {"REDISCLI_AUTH": PASSWORD}, capture_output=True, check=True)

@@ -8,10 +8,12 @@ BUNDLE must never have trained on DIR. `--crops` keeps a random N of DIR's train
 import argparse
 import hashlib
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from fusereid.bundle import Bundle
+from fusereid.crop import Crop
 from fusereid.embedder import Embedder
 from fusereid.folders import find_crops, find_split
 from fusereid.processors import one_blas_thread
@@ -23,17 +25,17 @@ def learn(*arguments: object) -> None:
     run_fusereid(*arguments, capture_output=False, check=True)
 
 
-def scores(model: Path, folder: Path) -> list[str]:
+def scores(model: Path, folder: Path, corrections: Sequence[bool] = (False, True)) -> list[str]:
     """Rank-1 / mAP, re-ranked: without the camera correction, which the papers do not have, and with it."""
     bundle = Bundle.open(model)
     evaluation = Evaluation.of(find_split(folder), bundle.manifest, Embedder.open(bundle))
-    found = (replace(evaluation, correct=correct).scores()["re-ranked"] for correct in (False, True))
+    found = (replace(evaluation, correct=correct).scores()["re-ranked"] for correct in corrections)
     return [f"{each['rank-1']:.1f} / {each['mAP']:.1f}" for each in found]
 
 
-def strip_labels(source: Path, out: Path, most: int | None = None) -> Path:
-    """Copy the training split into a folder per camera, under hashes that hide both person and order."""
-    named = {hashlib.sha256(crop.path.name.encode()).hexdigest()[:16]: crop for crop in find_crops(source)}
+def strip_labels(crops: Sequence[Crop], out: Path, most: int | None = None) -> Path:
+    """Copy crops into a folder per camera, under hashes that hide both person and order."""
+    named = {hashlib.sha256(crop.path.name.encode()).hexdigest()[:16]: crop for crop in crops}
     for name in sorted(named)[:most]:
         (out / named[name].camera).mkdir(parents=True, exist_ok=True)
         (out / named[name].camera / f"{name}.jpg").write_bytes(named[name].read())
@@ -46,7 +48,7 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("--crops", type=int)
     given, options = parser.parse_known_args()
-    site = strip_labels(given.folder, given.work / "site", given.crops)
+    site = strip_labels(find_crops(given.folder), given.work / "site", given.crops)
     one_blas_thread()
     started = time.monotonic()
     learn("adapt", site, "--model", given.model, "--out", given.work / "adapted", *options)

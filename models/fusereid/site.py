@@ -14,7 +14,7 @@ from fusereid.ranking import Ranking, rank
 Found = TypeVar("Found")
 SAMPLE = 2048
 """Crops, spread evenly over a gallery, that a site is known by."""
-STRANGERS = 192
+STRANGERS = 96
 SHORTLIST = 100
 """Crops re-ranked for a query, unless it asks for more."""
 
@@ -60,12 +60,12 @@ class Site:
         """
         weight = self.manifest.aligned_weight
         query = self.corrected(crops.pooled().as_stored())
-        found, candidates = nearest(self._probe(query))
+        found, candidates = nearest(self.probe(query))
         ranking = rank(query, candidates, weight)
         if not expand:
             return Answer(found, ranking, query, ranking.distance)
         expanded = Features.join([query, candidates[ranking.order[:expand]]]).pooled()
-        found, candidates = nearest(self._probe(expanded))
+        found, candidates = nearest(self.probe(expanded))
         ranking, own = rank(expanded, candidates, weight), rank(query, candidates, weight)
         return Answer(found, ranking, query, own.distance[own.order.argsort()][ranking.order])
 
@@ -79,6 +79,7 @@ class Site:
         sampled = self.stranger_distances(answer.query)
         return self.manifest.calibration.probability(answer.own_distance, self.size, sampled)
 
-    def _probe(self, query: Features) -> Floats:
+    def probe(self, query: Features) -> Floats:
+        """What to shortlist uncorrected embeddings by, for a corrected query."""
         embedding: Floats = query.embeddings[0]
         return self.looks.probe(embedding) if self.looks else embedding

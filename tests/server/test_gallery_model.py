@@ -131,7 +131,7 @@ class Machine(RuleBasedStateMachine):
         crop = made_features(1, seed)
         site = self.gallery.site()
         query = site.corrected(crop.pooled().as_stored())
-        probe = site.looks.probe(query.embeddings[0]) if site.looks else query.embeddings[0]
+        probe = site.probe(query)
         candidates = [record for record in self.records.values() if inside(record, wanted)]
         candidates.sort(key=lambda record: -self.features[record.id].embeddings[0] @ probe)
         count = max(SHORTLIST, top_k * (CROPS_PER_GROUP if by else 1))

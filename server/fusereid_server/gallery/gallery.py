@@ -20,8 +20,8 @@ from fusereid_server.refusals import invalid
 
 Erased = Callable[[int], None] | None
 """Hears how many crops an erasure removed, even if it then fails."""
-SITE_TURNOVER = 0.05
-"""The site is looked at again once this share of the gallery has changed."""
+SITE_TURNOVER, URGENT_TURNOVER = 0.05, 0.5
+"""The site is looked at again once this share of the gallery has changed: in the background, or by a query itself."""
 SMALL = 500
 """A gallery up to this size is looked at again after any change."""
 
@@ -45,7 +45,7 @@ class Census(NamedTuple):
 class Gallery(ABC):
     def __init__(self, manifest: Manifest, camera_correction: bool) -> None:
         self.manifest, self._camera_correction = manifest, camera_correction
-        self._site: tuple[Site, int] | None = None
+        self._site: tuple[Site | None, int] = None, 0
         self._looking = threading.Lock()
 
     def __len__(self) -> int:
@@ -90,16 +90,26 @@ class Gallery(ABC):
             **{name: column.item() for name, column in _distance_columns(site, answer).items()},
         )
 
-    def site(self) -> Site:
+    def site(self, turnover: float = URGENT_TURNOVER) -> Site:
         census = self.census()
-        tolerated = SITE_TURNOVER * max(0, census.crops - SMALL)
-        with self._looking:
-            if self._site is None or abs(census.changes - self._site[1]) > tolerated:
-                sample = self.sample(SAMPLE)
-                cameras = sample.entries["camera"]
-                site = Site.fit(self.manifest, census.crops, sample.features(), cameras, self._camera_correction)
-                self._site = site, census.changes
-            return self._site[0]
+
+        def current() -> Site | None:
+            site, changes = self._site
+            return site if abs(census.changes - changes) <= turnover * max(0, census.crops - SMALL) else None
+
+        if (site := current()) is None:
+            with self._looking:
+                if (site := current()) is None:
+                    sample = self.sample(SAMPLE)
+                    cameras = sample.entries["camera"]
+                    site = Site.fit(self.manifest, census.crops, sample.features(), cameras, self._camera_correction)
+                    self._site = site, census.changes
+        return site
+
+    def keep_up(self) -> None:
+        """Background work, called every second."""
+        if self._site[0] is not None:
+            self.site(SITE_TURNOVER)
 
     @abstractmethod
     def census(self) -> Census: ...
@@ -137,10 +147,6 @@ class Gallery(ABC):
 
     @abstractmethod
     def expire(self, before: float, erased: Erased = None) -> int: ...
-
-    @abstractmethod
-    def keep_up(self) -> None:
-        """Background work, called every second."""
 
     @abstractmethod
     def index_in_use(self) -> tuple[Literal["exact", "ivf", "redis"], Literal["cpu", "cuda"]]: ...

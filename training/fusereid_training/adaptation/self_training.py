@@ -78,6 +78,7 @@ class SelfTraining(Task):
         self.described = None
 
     def _start_round(self, progress: float) -> None:
+        vars(self).pop("_proxies", None)  # They hold the last round's features, which can be large.
         (descriptors, parts), self.described = self.described or describe_crops(self.teacher, self.pixels), None
         clusters = distributed.from_leader(find_people(descriptors.numpy(), self.labels.cameras, self.tracks))
         if clusters.signs["clusters"] < FEWEST_CLUSTERS:

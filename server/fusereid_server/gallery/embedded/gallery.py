@@ -154,6 +154,7 @@ class EmbeddedGallery(Gallery):
         with self._writing:
             # A backup may have kept erased crops from being cleared out of the write-ahead log at the time.
             self._log_holds_erased = self._log_holds_erased and not self.store.database.empty_log(wait=False)
+        super().keep_up()
         if self.shortlister.needs_rebuild():
             started = time.monotonic()
             self.shortlister.rebuild()

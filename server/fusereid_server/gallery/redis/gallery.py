@@ -148,6 +148,7 @@ class RedisGallery(Gallery):
 
     def keep_up(self) -> None:
         batches.settle(self.store)
+        super().keep_up()
         scrub(self.store)
 
     def _erase(self, found: Iterable[Handles], erased: Erased) -> int:

@@ -1,0 +1,64 @@
+"""Large galleries for the benchmarks, kept in a work folder so that each is made once.
+
+Each is Market-1501's gallery among distractors, or the start of it. Each distractor person is the mean of a person in
+Market's training split, with a random sign on each principal axis so that it is nobody real; their 20 crops add real
+within-person differences. Every crop is stored with one real crop's bytes, under one of 1,000 cameras.
+"""
+
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from fusereid.bundle import Bundle
+from fusereid.embedder import Embedder
+from fusereid.features import Features, unit
+from fusereid.files import new_folder
+from fusereid.folders import GALLERY, TRAIN, find_crops
+from fusereid_server.gallery.crops import Upload
+from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
+from fusereid_training.metrics import Labels
+
+CROPS_PER_PERSON = 20
+
+
+@cache
+def embedded(market: Path, part: str) -> Features:
+    bundle = Bundle.open()
+    return Embedder.open(bundle).embed(find_crops(market, part), lambda crop: crop.pixels(bundle.manifest.size))
+
+
+def distractors(real: Features, people: np.ndarray, count: int) -> Iterator[Features]:
+    source = np.random.default_rng(0)
+    vectors = np.hstack([real.embeddings, real.parts.reshape(len(real), -1)])
+    centres = np.stack([vectors[people == person].mean(0) for person in range(people.max() + 1)])
+    mean, differences = centres.mean(0), vectors - centres[people]
+    scores, sizes, axes = np.linalg.svd(centres - mean, full_matrices=False)
+    for start in range(0, count, 5000):
+        wanted = min(5000, count - start)
+        drawn = scores[source.integers(len(centres), size=-(-wanted // CROPS_PER_PERSON))] * sizes
+        invented = (drawn * source.choice(np.float32([-1, 1]), drawn.shape)) @ axes + mean
+        made = invented.repeat(CROPS_PER_PERSON, 0)[:wanted] + differences[source.integers(len(real), size=wanted)]
+        embeddings, parts = np.hsplit(made, [real.embeddings.shape[1]])
+        yield Features(unit(embeddings), unit(parts.reshape(wanted, *real.parts.shape[1:])))
+
+
+def made_gallery(market: Path, work: Path, size: int) -> Path:
+    """A crop's id is its place, and its camera is `c` and that modulo 1,000."""
+    if (work / str(size)).exists():
+        return work / str(size)
+    real, image = embedded(market, GALLERY)[:size], find_crops(market, GALLERY)[0].read()
+    made = distractors(embedded(market, TRAIN), Labels.of(find_crops(market)).people, size - len(real))
+    with new_folder(work / str(size)) as folder, closing(EmbeddedGallery(folder, Bundle.open().manifest)) as gallery:
+        gallery.shortlister.index = None  # Rebuilt below.
+        for features in itertools.chain([real], made):
+            rows = range(len(gallery), len(gallery) + len(features))
+            gallery.add([Upload(image, f"c{row % 1000}", id=str(row)) for row in rows], features)
+        started = time.perf_counter()
+        gallery.shortlister.rebuild()
+        print(f"The index of {size:,} crops was built in {time.perf_counter() - started:.1f} s", flush=True)
+    return work / str(size)
