@@ -36,10 +36,9 @@ width = 64
 [schedule]
 epochs = {epochs}
 people_per_batch = 8
+head_rate = 1
 [invariance]
 {invariance}
-[stargan]
-steps = 1000
 [export]
 held_out = 0
 """

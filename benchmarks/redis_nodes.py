@@ -33,7 +33,7 @@ def wait_until(holds: Callable[[], object], seconds: float = 60) -> None:
         time.sleep(0.05)
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
@@ -42,17 +42,17 @@ class Node:
     def __init__(self, *options: object, clustered: bool = False) -> None:
         self.folder, self.port, self.bus_port = (
             Path(tempfile.mkdtemp(prefix="fusereid-redis-")),
-            _free_port(),
-            _free_port(),
+            free_port(),
+            free_port(),
         )
         self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}"
         self.client = redis.Redis.from_url(self.url, decode_responses=True, protocol=2, retry=None)
         settings = f"--bind 127.0.0.1 --port {self.port} --requirepass {PASSWORD} --masterauth {PASSWORD} "
-        settings += "--appendonly yes --appendfsync always --repl-diskless-sync-delay 0 --rdb-del-sync-files yes"
+        settings += "--appendonly yes --appendfsync always --repl-diskless-sync-delay 0"
         if clustered:
             settings += f" --cluster-enabled yes --cluster-port {self.bus_port} --cluster-announce-ip 127.0.0.1"
             settings += " --cluster-node-timeout 2000"
-        self._command = ["redis-server", *settings.split(), "--save", "", *map(str, options)]
+        self._command = ["redis-server", *settings.split(), "--save", "", "--rdbcompression", "no", *map(str, options)]
         self.start()
 
     def __enter__(self) -> "Node":

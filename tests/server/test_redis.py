@@ -1,7 +1,8 @@
 """What is particular to the Redis back end. The tests marked `both_back_ends` cover the contract that it shares."""
 
+import subprocess
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -20,9 +21,9 @@ from fusereid_server.gallery.redis import batches, layout, shortlist
 from fusereid_server.gallery.redis.archive import RedisArchive
 from fusereid_server.gallery.redis.gallery import RedisGallery
 from fusereid_server.refusals import Refusal
-from harness import Server, folder_bytes
+from harness import Server, folder_bytes, post
 from made_features import MANIFEST, made_features
-from redis_nodes import Cluster, Node, wait_until
+from redis_nodes import PASSWORD, Cluster, Node, free_port, wait_until
 
 UPLOADS = [Upload(b"image %d." % n, f"c{n % 3}", id=str(n), person_id=f"p{n % 7}") for n in range(150)]
 FEATURES = made_features(150, 0)
@@ -117,14 +118,38 @@ def test_retention_goes_by_capture_and_by_arrival(gallery):
     assert (gallery.expire(between), ids(gallery)) == (1, ["new"])
 
 
-def test_an_erased_crop_leaves_the_append_only_file(gallery, node):
-    wait_until(lambda: not node.client.info()["aof_rewrite_in_progress"])
-    gallery.add([Upload(b"SECRET", "c", id="SECRET-id"), Upload(b"KEPT", "c")], FEATURES[:2])
-    gallery.erase_one("SECRET-id")
-    assert b"SECRET" in folder_bytes(node.folder)
-    gallery.keep_up()
-    wait_until(lambda: not node.client.info()["aof_rewrite_in_progress"] and b"SECRET" not in folder_bytes(node.folder))
-    assert b"KEPT" in folder_bytes(node.folder)
+@pytest.mark.parametrize("server", ["cluster"], indirect=True)
+def test_an_erased_crop_leaves_the_files_of_every_node(http, cluster):
+    def holding(trace):
+        with suppress(FileNotFoundError):  # A rewrite is renaming its files.
+            return sum(trace in folder_bytes(node.folder) for node in cluster.nodes)
+
+    def scrubbed():
+        if not any(node.client.info()["aof_rewrite_in_progress"] for node in cluster.nodes):
+            for node in cluster.primaries():
+                for turn in node.client.keys("*:scrubbing"):
+                    node.client.delete(turn)
+        return holding(b"SECRET-id") == 0
+
+    post(http, "/gallery", *[drawn_jpeg(0, 0)] * 2, camera_id="c", id=["SECRET-id", "KEPT-id"]).raise_for_status()
+    wait_until(lambda: holding(b"SECRET-id") == 2)
+    http.delete("/gallery/SECRET-id").raise_for_status()
+    wait_until(scrubbed)
+    wait_until(lambda: holding(b"KEPT-id") == 2)
+
+
+@pytest.mark.usefixtures("_needs_redis")
+def test_tls_works_and_checks_the_certificate(tmp_path):
+    certificate, key, port = tmp_path / "certificate.pem", tmp_path / "key.pem", free_port()
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    with Node("--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"):
+        url = f"rediss://:{PASSWORD}@127.0.0.1:{port}"
+        with closing(RedisGallery(f"{url}?buckets=2&ssl_ca_certs={certificate}", MANIFEST)) as gallery:
+            gallery.add(UPLOADS[:3], FEATURES[:3])
+            assert ids(gallery) == ["0", "1", "2"]
+        with pytest.raises(FusereidError, match="certificate verify failed"):
+            RedisGallery(url, MANIFEST)
 
 
 @pytest.mark.usefixtures("_needs_redis")

@@ -81,10 +81,10 @@ def evaluate(
     bundle = Bundle.open(model)
     embedder = Embedder.open(bundle, device, precision)
     evaluation = Evaluation.of(find_split(folder), bundle.manifest, embedder, query_top, camera_correction)
-    rankings, outcomes = evaluation.rankings(expand), evaluation.open_set()
-    scores, open_set = evaluation.scores(rankings), {name: each.figures() for name, each in outcomes.items()}
+    placings, outcomes = evaluation.placings(expand), evaluation.open_set()
+    scores, open_set = evaluation.scores(placings), {name: each.figures() for name, each in outcomes.items()}
     if report:
-        write_pictures(report, evaluation, rankings, outcomes)
+        write_pictures(report, evaluation, placings, outcomes)
     if as_json:
         print(json.dumps(scores | {"open set": open_set}))
         return

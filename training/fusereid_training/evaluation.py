@@ -9,18 +9,18 @@ from fusereid.bundle import Manifest
 from fusereid.console import console, progress_bar
 from fusereid.crop import Crop
 from fusereid.embedder import Embedder
-from fusereid.features import Features, Integers
+from fusereid.features import Features
 from fusereid.folders import Split, describe
 from fusereid.imaging import Size, keep_top
 from fusereid.processors import usable_cores
 from fusereid.ranking import MAX_TOP_K
-from fusereid_training.metrics import Labels, score
+from fusereid_training.metrics import Labels, Placing, summarise
 from fusereid_training.open_set import Outcomes, trials
 from fusereid_training.searching import LabelledGallery, orders
 
 SMALL_GALLERY = 300
 Scores = dict[str, dict[str, float]]
-Rankings = dict[str, Sequence[Integers]]
+Placings = dict[str, Sequence[Placing]]
 
 
 @dataclass(frozen=True)
@@ -48,21 +48,22 @@ class Evaluation:
         gallery = _embed(split.gallery, embedder, manifest.size, 1), gallery_labels
         return cls(manifest, split, queries, gallery, correct)
 
-    def rankings(self, expand: int = 0) -> Rankings:
-        """For each query, the gallery's rows: without and with the re-rank, and with expansion if asked."""
-        gallery, queries = LabelledGallery.of(self.manifest, *self.gallery, self.correct), self.queries[0]
+    def placings(self, expand: int = 0) -> Placings:
+        """For each query: without and with the re-rank, and with expansion if asked."""
+        gallery, (queries, labels) = LabelledGallery.of(self.manifest, *self.gallery, self.correct), self.queries
 
-        def ask(row: int) -> tuple[Integers, ...]:
-            found = [orders(gallery.search(queries[row : row + 1], MAX_TOP_K, each)) for each in sorted({0, expand})]
-            return *found[0], *(expanded for _, expanded in found[1:])
+        def ask(row: int) -> list[Placing]:
+            found = list(orders(gallery.search(queries[row : row + 1], MAX_TOP_K)))
+            if expand:
+                found.append(orders(gallery.search(queries[row : row + 1], MAX_TOP_K, expand))[1])
+            return [Placing.of(order, labels[row], gallery.labels) for order in found]
 
         with ThreadPoolExecutor(usable_cores()) as pool:
             columns = zip(*pool.map(ask, range(len(queries))), strict=True)
         return dict(zip(("global", "re-ranked", "expanded"), columns, strict=False))
 
-    def scores(self, rankings: Rankings | None = None) -> Scores:
-        rankings = rankings or self.rankings()
-        return {name: score(found, self.queries[1], self.gallery[1]) for name, found in rankings.items()}
+    def scores(self, placings: Placings | None = None) -> Scores:
+        return {name: summarise(found) for name, found in (placings or self.placings()).items()}
 
     def open_set(self) -> dict[str, Outcomes]:
         """By the size of the gallery. Empty if the bundle has no calibration."""

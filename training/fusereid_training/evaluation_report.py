@@ -10,22 +10,21 @@ from fusereid.features import Integers
 from fusereid.files import new_folder
 from fusereid.imaging import Pixels
 from fusereid.site import spread_over
-from fusereid_training.evaluation import Evaluation, Rankings
-from fusereid_training.metrics import score
+from fusereid_training.evaluation import Evaluation, Placings
+from fusereid_training.metrics import summarise
 from fusereid_training.open_set import Outcomes
 
-SHOWN_QUERIES, SHOWN_RESULTS = 12, 10
+SHOWN_QUERIES = 12
 CMC_RANKS = range(1, 21)
 
 
-def write_pictures(out: Path, evaluation: Evaluation, rankings: Rankings, outcomes: dict[str, Outcomes]) -> None:
+def write_pictures(out: Path, evaluation: Evaluation, placings: Placings, outcomes: dict[str, Outcomes]) -> None:
     """The sheets show people, so only its owner can read the folder."""
-    queries, gallery = evaluation.queries[1], evaluation.gallery[1]
     with new_folder(out, 0o700) as folder:
         figure = Figure(figsize=(6, 4.5), layout="constrained")
         axes = figure.subplots(subplot_kw={"xlabel": "rank", "ylabel": "queries matched, %", "xticks": (1, 5, 10, 20)})
-        for name, found in rankings.items():
-            scores = score(found, queries, gallery, CMC_RANKS)
+        for name, found in placings.items():
+            scores = summarise(found, CMC_RANKS)
             axes.plot(CMC_RANKS, [scores[f"rank-{k}"] for k in CMC_RANKS], label=name)
         axes.legend()
         figure.savefig(folder / "cmc.png")
@@ -39,17 +38,11 @@ def write_pictures(out: Path, evaluation: Evaluation, rankings: Rankings, outcom
             axes.legend()
             figure.savefig(folder / "reliability.png")
 
-        shown = [_top(evaluation, row, order) for row, order in enumerate(rankings["re-ranked"])]
-        missed = np.flatnonzero(gallery.people[[top[0] for top in shown]] != queries.people)
+        shown = placings["re-ranked"]
+        missed = np.flatnonzero([each.places[0] > 1 for each in shown])
         for name, rows in (("results", np.arange(len(shown))), ("misses", missed)):
-            if sheet := [_row(evaluation, row, shown[row]) for row in rows[spread_over(len(rows), SHOWN_QUERIES)]]:
+            if sheet := [_row(evaluation, row, shown[row].top) for row in rows[spread_over(len(rows), SHOWN_QUERIES)]]:
                 contact_sheet(sheet).save(folder / f"{name}.png")
-
-
-def _top(evaluation: Evaluation, row: int, order: Integers) -> Integers:
-    query, found = evaluation.queries[1][row], evaluation.gallery[1][order]
-    counted: Integers = order[(found.people != query.people) | (found.cameras != query.cameras)]
-    return counted[:SHOWN_RESULTS].copy()
 
 
 def _row(evaluation: Evaluation, row: int, top: Integers) -> list[Pixels]:

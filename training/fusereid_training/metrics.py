@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from fusereid.errors import FusereidError
 from fusereid.features import Integers
 
 RANKS = (1, 5, 10, 20)
+TOP = 10
 NOBODY = -1
 
 
@@ -54,24 +55,37 @@ class Labels:
         return rows
 
 
-def score(
-    rankings: Iterable[Integers], queries: Labels, gallery: Labels, ranks: Sequence[int] = RANKS
-) -> dict[str, float]:
-    """Percentages over the queries that have a match in another camera.
+class Placing(NamedTuple):
+    """How one query did. Crops of its own person in its own camera are passed over."""
 
-    Each ranking lists gallery rows, best first. It may stop early; a match beyond its end counts as missed.
-    """
-    counted = set(queries.require_matchable(gallery).tolist())
+    places: Integers
+    """Of its matches, counting from one."""
+    matches: int
+    """In the gallery, whether ranked or not."""
+    top: Integers
+
+    @classmethod
+    def of(cls, order: Integers, query: Labels, gallery: Labels) -> Self:
+        same = gallery.people == query.people
+        ignored = same & (gallery.cameras == query.cameras)
+        order = order[~ignored[order]]
+        return cls(np.flatnonzero(same[order]) + 1, int(np.count_nonzero(same & ~ignored)), order[:TOP].copy())
+
+
+def summarise(placings: Iterable[Placing], ranks: Sequence[int] = RANKS) -> dict[str, float]:
     results = []
-    for row, order in enumerate(rankings):
-        if row not in counted:
-            continue
-        same = gallery.people == queries.people[row]
-        ignored = same & (gallery.cameras == queries.cameras[row])
-        matches = np.count_nonzero(same & ~ignored)
-        places = np.flatnonzero(same[order[~ignored[order]]]) + 1
+    for places, matches, _ in placings:
         precision = np.arange(1, len(places) + 1) / places
         found = [len(places) > 0 and places[0] <= k for k in ranks]
         results.append([*found, precision.sum() / matches, precision[-1] if len(places) == matches else 0])
     names = [*(f"rank-{k}" for k in ranks), "mAP", "mINP"]
     return dict(zip(names, (100 * np.mean(results, axis=0)).round(2).tolist(), strict=True))
+
+
+def score(rankings: Iterable[Integers], queries: Labels, gallery: Labels) -> dict[str, float]:
+    """Percentages over the queries that have a match in another camera.
+
+    Each ranking lists gallery rows, best first. It may stop early; a match beyond its end counts as missed.
+    """
+    counted = set(queries.require_matchable(gallery).tolist())
+    return summarise(Placing.of(order, queries[row], gallery) for row, order in enumerate(rankings) if row in counted)

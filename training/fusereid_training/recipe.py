@@ -96,12 +96,15 @@ class InvarianceSettings(Section):
     """The share of a slot that an update keeps, by the end of the run. It grows from zero."""
     temperature: float = Field(0.05, gt=0)
     neighbours: int = Field(6, ge=0)
-    neighbours_from: float = Field(1 / 12, ge=0, le=1)
-    target_share: float = Field(0.3, gt=0, lt=1)
+    neighbours_from: float = Field(0.2, ge=0, le=1)
+    """The share of the run that learns from the source alone, until features are good enough to find neighbours by."""
+    refresh_epochs: float = Field(0.7, gt=0)
+    """Passes over the target between refills of the whole memory."""
+    target_share: float = Field(0.5, gt=0, lt=1)
 
 
 class StarGanSettings(Section):
-    steps: int = Field(2000, ge=0)
+    steps: int = Field(1000, ge=0)
     """Zero switches camera invariance off."""
     width: int = Field(16, ge=2)
     blocks: int = Field(3, ge=1)

@@ -43,4 +43,4 @@ def orders(answer: Answer[Integers]) -> tuple[Integers, Integers]:
     ranking = answer.ranking
     best, rest = answer.found[ranking.order], answer.found[len(ranking.order) :]
     by_global = best[np.argsort(ranking.global_distance, kind="stable")]
-    return np.concatenate([by_global, rest], dtype=np.int32), np.concatenate([best, rest], dtype=np.int32)
+    return np.concatenate([by_global, rest]), np.concatenate([best, rest])

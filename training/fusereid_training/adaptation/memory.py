@@ -33,14 +33,15 @@ class Memory(nn.Module):
         self.slots[:, rows] = functional.normalize(functional.normalize(new, dim=-1).lerp(held, keep), dim=-1)
 
 
+def contrast(cosines: Tensor, slots: Tensor, temperature: float) -> Tensor:
+    """The mean of −log p(slot | crop) over each crop's [B, k] slots, from [banks, B, slots] cosines."""
+    picked = (cosines / temperature).log_softmax(-1).gather(2, slots.expand(len(cosines), -1, -1))
+    return -picked.sum() / max(1, picked.numel())
+
+
 def invariance_loss(cosines: Tensor, own: Tensor, neighbours: Tensor, temperature: float) -> Tensor:
     """−Σ w log p(slot | crop): w is 1 for the crop's own slot, and 1 / k for each of its [B, k] neighbours."""
-    log_chances = (cosines / temperature).log_softmax(-1)
-
-    def at(slots: Tensor) -> Tensor:
-        return log_chances.gather(2, slots.expand(len(cosines), -1, -1)).mean()
-
-    return -at(own[:, None]) - (at(neighbours) if neighbours.numel() else 0)
+    return contrast(cosines, own[:, None], temperature) + contrast(cosines, neighbours, temperature)
 
 
 @torch.no_grad()

@@ -86,7 +86,9 @@ class Nodes:
             except exceptions.OutOfMemoryError:
                 raise Refusal(507, "storage", "Redis has no memory left; erase crops or add a shard") from None
             except exceptions.ResponseError as error:
-                raise unavailable(f"Redis refused a command ({str(error).partition(' ')[0]})") from None
+                # What it quotes may be a crop's bytes.
+                cause = str(error).partition("'")[0][:120].strip()
+                raise unavailable(f"Redis refused a command ({cause})") from None
             if self._cluster is not None:
                 with suppress(*_UNREACHABLE, exceptions.ResponseError):
                     self._cluster.nodes_manager.initialize(disconnect_startup_nodes_pools=False)
