@@ -8,6 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 def tuned(model: bytes, half: bool = False) -> bytes:
     proto = onnx.load_model_from_string(model)
     _normalise_by_rows(proto.graph)
+    _fold_stem(proto.graph)
     if half:
         _halve_backbone(proto.graph)
     proto.graph.ClearField("value_info")
@@ -31,7 +32,51 @@ def _normalise_by_rows(graph: onnx.GraphProto) -> None:
     names = {next(node for node in graph.node if node.op_type == kind).input[1] for kind in ("Sub", "Div")}
     for tensor in graph.initializer:
         if tensor.name in names:
-            tensor.CopyFrom(numpy_helper.from_array(np.tile(numpy_helper.to_array(tensor), (width, 1)), tensor.name))
+            _replace(tensor, np.tile(numpy_helper.to_array(tensor), (width, 1)))
+
+
+def _fold_stem(graph: onnx.GraphProto) -> None:
+    """Run an int8 ResNet's first convolution on four pixels as twelve channels, giving two outputs at a time.
+
+    The result is the same, and the fast integer kernel does not take three channels.
+    """
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    made_by = {name: node for node in graph.node for name in node.output}
+    read_by = {name: node for node in graph.node for name in node.input}
+    height, width = (side.dim_value for side in graph.input[0].type.tensor_type.shape.dim[1:3])
+    convolve = next(node for node in graph.node if node.op_type == "Conv")
+    quantise = read_by[convolve.output[0]]
+    if quantise.op_type != "QuantizeLinear" or height % 2 or width % 4:
+        return
+    kernel, *per_output = (constants[name] for value in convolve.input[1:] for name in made_by[value].input)
+    if kernel.dims[1:] != [3, 7, 7]:
+        return
+    weights = numpy_helper.to_array(kernel)
+    shifted = np.concatenate([np.pad(weights, [(0, 0)] * 3 + [(left, 5 - left)]) for left in (1, 3)])
+    _replace(kernel, shifted.reshape(-1, 3, 7, 3, 4).transpose(0, 4, 1, 2, 3).reshape(-1, 12, 7, 3))
+    for tensor in per_output:
+        if tensor.dims == [len(weights)]:
+            _replace(tensor, np.tile(numpy_helper.to_array(tensor), 2))
+    convolve.ClearField("attribute")
+    convolve.attribute.extend([helper.make_attribute("strides", [2, 1]), helper.make_attribute("pads", [3, 1, 3, 1])])
+
+    # Channels come last in memory, so both changes of shape are free.
+    transpose = next(node for node in graph.node if node.op_type == "Transpose")
+    for name, shape in (("folding", [0, 0, -1, 12]), ("unfolding", [0, 0, -1, len(weights)])):
+        graph.initializer.append(numpy_helper.from_array(np.array(shape, np.int64), name))
+    graph.node.extend(
+        [
+            helper.make_node("Reshape", [transpose.input[0], "folding"], ["folded"]),
+            helper.make_node("Transpose", ["stem"], ["stem.last"], perm=[0, 2, 3, 1]),
+            helper.make_node("Reshape", ["stem.last", "unfolding"], ["unfolded"]),
+            helper.make_node("Transpose", ["unfolded"], [quantise.output[0]], perm=[0, 3, 1, 2]),
+        ]
+    )
+    transpose.input[0], quantise.output[0] = "folded", "stem"
+
+
+def _replace(tensor: TensorProto, values: np.ndarray) -> None:
+    tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
 
 
 def _halve_backbone(graph: onnx.GraphProto) -> None:
