@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from fusereid.bundle import Bundle
+from fusereid.console import console
 from fusereid.folders import find_crops
 from fusereid_training import trainer
 from fusereid_training.adaptation.self_training import SelfTraining
@@ -57,6 +58,7 @@ def ours(task: trainer.Task) -> float:
 
 
 def main(folder: Path) -> None:
+    console.quiet = True
     crops, bundle = find_crops(folder)[:1000], Bundle.open()
     pixels, labels = load_pixels(crops, bundle.manifest.size), Labels.of(crops)
     baseline = plain(Supervised(load_network(bundle), pixels, labels, RECIPE))

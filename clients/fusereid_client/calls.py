@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
+import httpx
 from numpy.typing import ArrayLike
 
 from fusereid import schemas
@@ -156,8 +157,10 @@ def health(exchange: Exchange) -> Plan[Health]:
 
 def _post(exchange: Exchange, path: str, files: list[File], fields: Mapping[str, Any], start: int = 0) -> Plan[bytes]:
     """`start` is the place of the first file in the whole call, which is what an error should give."""
+    # Encoded whole, because httpx would otherwise write each of its hundreds of pieces to the socket by itself.
+    form = httpx.Request("POST", path, files=[("image", file) for file in files], data=fields)
     try:
-        return (yield from exchange.send("POST", path, files=[("image", file) for file in files], data=fields))
+        return (yield from exchange.send("POST", path, content=form.read(), headers=form.headers))
     except ServerError as error:
         if start and (culprit := error.problem.image):
             message = error.problem.message.replace(f"image {culprit.index}", f"image {start + culprit.index}", 1)

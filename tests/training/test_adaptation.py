@@ -70,9 +70,7 @@ def test_a_stopped_adaptation_resumes_and_gains_on_shifted_cameras(tiny, site, t
         for bundle in (tiny, Bundle.open(out))
     )
     assert after > before + 10
-    inherited = Bundle.open(out).manifest.calibration
-    assert inherited.slope == tiny.manifest.calibration.slope
-    assert inherited.stranger != tiny.manifest.calibration.stranger
+    assert Bundle.open(out).manifest.calibration is None
     assert "| 0 |" in (tmp_path / "adapted.report/report.md").read_text()
     assert (tmp_path / "adapted.report/clusters.png").exists()
     assert [path.name for path in out.glob("*.png")] == ["loss.png"]

@@ -54,7 +54,7 @@ def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock)
         "recipe": recipe.model_dump(include={"seed", "schedule", "augmentation", "adaptation", "export"}),
     }
     nobody = np.zeros(len(task.pixels), bool)
-    write_bundle(out, task.teacher, task.pixels, task.labels, nobody, recipe.export, provenance, history, clock, parent)
+    write_bundle(out, task.teacher, task.pixels, task.labels, nobody, recipe.export, provenance, history, clock)
     checkpoints.discard()
 
 

@@ -20,26 +20,14 @@ CUT = 0.7
 
 
 def fit_ranking(manifest: Manifest, embedder: Embedder, pixels: Pixels, labels: Labels) -> Manifest:
-    """`pixels` are the held-out crops, among distractors labelled `NOBODY`.
-
-    With none held out, the manifest's own curve is kept, and told how far apart the strangers of these crops lie.
-    """
+    """`pixels` are the held-out crops, among distractors labelled `NOBODY`."""
     rows = labels.matchable(labels)
-    if not len(rows) and manifest.calibration is None:
+    if not len(rows):
         return manifest
-    features = embedder.embed(pixels)
-    if len(rows):
-        rows = rows[spread_over(len(rows), MOST_QUERIES)]
-        cut = embedder.embed(pixels[rows], lambda crop: keep_top(crop, CUT))
-        manifest = _weigh(LabelledGallery.of(manifest, features, labels), (features[rows], cut), labels[rows])
-    gallery = LabelledGallery.of(manifest, features, labels)
-    asked = (gallery.corrected[row : row + 1] for row in spread_over(len(features), MOST_QUERIES))
-    stranger = float(np.mean([median(gallery.site.stranger_distances(query)) for query in asked]))
-    if manifest.calibration is not None:
-        calibration: Calibration | None = manifest.calibration.model_copy(update={"stranger": stranger})
-    else:
-        calibration = _calibrate(manifest, features, labels, stranger)
-    return manifest.model_copy(update={"calibration": calibration})
+    features, rows = embedder.embed(pixels), rows[spread_over(len(rows), MOST_QUERIES)]
+    cut = embedder.embed(pixels[rows], lambda crop: keep_top(crop, CUT))
+    manifest = _weigh(LabelledGallery.of(manifest, features, labels), (features[rows], cut), labels[rows])
+    return manifest.model_copy(update={"calibration": _calibrate(manifest, features, labels)})
 
 
 def _weigh(gallery: LabelledGallery, queries: tuple[Features, Features], labels: Labels) -> Manifest:
@@ -64,7 +52,7 @@ def _distances(queries: Features, gallery: Features) -> np.ndarray:
     return distances
 
 
-def _calibrate(manifest: Manifest, features: Features, labels: Labels, stranger: float) -> Calibration | None:
+def _calibrate(manifest: Manifest, features: Features, labels: Labels) -> Calibration | None:
     """Fitted on top results, with half of the queries of someone who is not in the gallery."""
     shares, right = [], []
     for trial in trials(manifest, (features, labels), (features, labels)):
@@ -72,6 +60,9 @@ def _calibrate(manifest: Manifest, features: Features, labels: Labels, stranger:
         right.append(trial.right)
     if not any(right):
         return None
+    gallery = LabelledGallery.of(manifest, features, labels)
+    asked = (gallery.corrected[row : row + 1] for row in spread_over(len(features), MOST_QUERIES))
+    stranger = float(np.mean([median(gallery.site.stranger_distances(query)) for query in asked]))
     curve = LogisticRegression(C=1000, solver="newton-cholesky").fit(np.array(shares, np.float64), right)
     return Calibration(
         intercept=curve.intercept_[0], slope=curve.coef_[0, 0], gallery_size=len(features), stranger=stranger

@@ -47,9 +47,8 @@ def write_bundle(
     provenance: dict[str, Any],
     history: History,
     clock: Clock,
-    parent: Manifest | None = None,
 ) -> Manifest:
-    """`held_out` marks the crops that the network never trained on. `parent` is the model that it was adapted from."""
+    """`held_out` marks the crops that the network never trained on."""
     console.print("Exporting to ONNX")
     run = {"steps": len(history), "minutes": round(clock.elapsed / 60, 1), "device": network.device.type}
     sample = _sample_people(labels, np.flatnonzero(~held_out))
@@ -76,7 +75,7 @@ def write_bundle(
         parts=parts.shape[1],
         part_dimensions=min(settings.part_dimensions, parts.shape[2]),
         aligned_weight=UNFITTED_WEIGHT,
-        calibration=parent.calibration if parent else None,
+        calibration=None,
         checksums={name: checksum(data) for name, data in files.items()},
         fingerprint=checksum(models["float"])[:16],
         network=network.settings.model_dump(),
