@@ -20,7 +20,6 @@ from fusereid.ranking import MAX_TOP_K
 from fusereid_client import Client
 from fusereid_training.metrics import Labels, score
 from harness import Server, post
-from load import Load, apply
 from redis_nodes import Cluster
 
 
@@ -60,18 +59,6 @@ def main() -> None:
             print(score(pool.map(ranking, split.queries), labels[: len(split.queries)], labels[len(split.queries) :]))
         if given.cluster:
             print(f"a filter to 0.1% keeps {narrow_recall(server, split.queries, len(ids)):.1%} of the exact top 10")
-            primaries = [node.client for node in place.primaries()]
-            image = np.mean([path.stat().st_size for path in paths])
-            used = sum(node.info()["used_memory_dataset"] for node in primaries) / len(ids)
-            print(f"{used:.0f} bytes a crop on the primaries, of which the image is {image:.0f}")
-
-            def spent() -> float:
-                return sum(node.info()[f"used_cpu_{kind}"] for node in primaries for kind in ("sys", "user"))
-
-            before, (timing,) = spent(), apply(server.url, 3, Load.of("/query", [c.read() for c in split.queries]))
-            print(
-                f"a query: p50 {timing.p50:.1f} ms, and {(spent() - before) / timing.rate / 3e-3:.1f} ms of Redis's CPU"
-            )
 
 
 if __name__ == "__main__":

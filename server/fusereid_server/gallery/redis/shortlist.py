@@ -24,12 +24,15 @@ SPARE = 0.1
 
 def shortlist(store: Store, size: int, probe: Floats, count: int, wanted: Filter, by: GroupBy | None) -> Shortlist:
     """`size` is about how many crops the gallery has."""
-    exact = size <= EXACT_PER_BUCKET * len(store.buckets)
-    spans = layout.spans(wanted)
-    if not exact and wanted.conditions() and _count(store, spans) <= NARROW:
+    effort, spans, most = None, layout.spans(wanted), size
+    if size > EXACT_PER_BUCKET * len(store.buckets):
+        most = _count(store, spans) if wanted.conditions() else size
+        # A filtered walk passes over all that lies outside the filter, so it is wide already.
+        effort = EFFORT * most // size
+    if effort is not None and wanted.conditions() and most <= NARROW:
         handles = np.concatenate([each[selection.inside(each, wanted)] for each in store.scan(spans)])
     else:
-        handles = _search(store, probe, math.ceil(count * (1 + SPARE)), wanted, by, exact)
+        handles = _search(store, probe, math.ceil(count * (1 + SPARE)), wanted, by, effort)
     found = fetch(store, handles)
     # Labels may have changed since the search, and its filter compared only part of each key.
     kept = np.flatnonzero(selection.inside(found.entries, wanted))
@@ -50,13 +53,16 @@ def _count(store: Store, spans: list[layout.Span]) -> int:
     return sum(store.ask_all(lambda bucket: ("EVAL", scripts.COUNT, 1, bucket.index, *ends)))
 
 
-def _search(store: Store, probe: Floats, count: int, wanted: Filter, by: GroupBy | None, exact: bool) -> Handles:
-    """Each bucket is asked for about twice its share, and all for more if that may have cut any of the best off."""
+def _search(store: Store, probe: Floats, count: int, wanted: Filter, by: GroupBy | None, effort: int | None) -> Handles:
+    """Each bucket is asked for about twice its share, and all for more if that may have cut any of the best off.
+
+    With no `effort`, the buckets are scanned.
+    """
     asked = min(count, 2 * count // len(store.buckets) + 12)
     vector, expression = probe.astype("<f4").tobytes(), layout.expression(wanted)
 
     def command(bucket: Bucket) -> Command:
-        how = ("TRUTH", "NOTHREAD") if exact else ("EF", min(10**6, max(EFFORT, asked)))
+        how = ("TRUTH", "NOTHREAD") if effort is None else ("EF", min(10**6, max(effort, asked)))
         # By default a filtered walk gives up early, with too few results.
         within = ("FILTER", expression, "FILTER-EF", 2**31 - 1) if expression else ()
         return "VSIM", bucket.vectors, "FP32", vector, "WITHSCORES", "COUNT", asked, *how, *within
