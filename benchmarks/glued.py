@@ -16,12 +16,12 @@ from typing import Annotated
 
 import faiss
 import numpy as np
-import onnxruntime
 import uvicorn
 from fastapi import FastAPI, Form, UploadFile
 from PIL import Image
 
 from fusereid.alignment import aligned_distance, chord
+from fusereid.embedder import onnxruntime  # With its telemetry off.
 from fusereid.features import unit
 
 SIZE = (256, 128)

@@ -47,9 +47,8 @@ def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock)
 
     write_report(report := report_folder(out), task.rounds, task.pixels, task.labels)
     console.print(f"Wrote the report to {report}")
-    parent = bundle.manifest
     provenance = {
-        "adapted_from": {"fingerprint": parent.fingerprint, **parent.provenance},
+        "adapted_from": {"fingerprint": bundle.manifest.fingerprint, **bundle.manifest.provenance},
         "target": describe(crops),
         "recipe": recipe.model_dump(include={"seed", "schedule", "augmentation", "adaptation", "export"}),
     }
