@@ -126,3 +126,8 @@ def http(server):
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("both_back_ends") and "server" in metafunc.fixturenames:
         metafunc.parametrize("server", ["folder", "cluster"], indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    """Training goes first: even idle, the servers that later tests share would slow torch's threads down."""
+    items.sort(key=lambda item: item.path.parent.name != "training" and item.path.name != "test_examples.py")

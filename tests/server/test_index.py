@@ -34,7 +34,7 @@ def large(tmp_path, monkeypatch):
     monkeypatch.setattr(index, "FEWEST_PROBES", 12)
 
     def reopen():
-        return closing(EmbeddedGallery(tmp_path, MANIFEST, exact_up_to=1000))
+        return closing(EmbeddedGallery(tmp_path, MANIFEST, exact_up_to=1000, camera_correction=False))
 
     with reopen() as gallery:
         add(gallery, made_features(3000, 0), "a")

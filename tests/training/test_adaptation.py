@@ -167,13 +167,3 @@ def test_the_paper_task_fills_a_bank_for_the_head_and_for_each_part(sources, tin
     assert losses["invariance"] > 0 < losses["part invariance"]
     assert [bank.slots.shape for bank in task.memories] == [(1, 64 * memory, 4096), (4, 64 * memory, 32)]
     assert all(((bank.slots.norm(dim=-1) - 1).abs() < 1e-4).all() for bank in task.memories)
-
-
-def test_the_paper_recipe_runs_from_folders_to_a_bundle(fusereid, sources, site, tiny_recipe, tmp_path):
-    recipe = tmp_path / "recipe.toml"
-    recipe.write_text(tiny_recipe.read_text().replace("epochs = 10", "epochs = 1") + "[stargan]\nsteps = 5\nwidth = 4")
-    run = fusereid("train", "--source", sources[0], "--target", site, "--recipe", recipe, "--out", tmp_path / "out")
-    assert run.returncode == 0, run.stderr
-    assert "invariance" in run.stderr
-    assert Bundle.open(tmp_path / "out").manifest.provenance["target"] == "480 crops, no labels, 3 cameras"
-    assert (tmp_path / "out.report/camera-styles.png").exists()

@@ -62,6 +62,8 @@ def test_both_ranks_end_with_the_same_weights_and_memory_and_one_bundle(command,
     assert sum(name.startswith("memories.") and bool(value.any()) for name, value in first.items()) >= 2
     assert losses[0] != other_losses[0]
     assert run.stderr.count("Exporting") == 1
+    assert (tmp_path / "out.report" / {"train": "camera-styles.png", "adapt": "clusters.png"}[command]).exists()
+    assert Bundle.open(tmp_path / "out").manifest.provenance["target"] == "300 crops, no labels, 3 cameras"
     bundle, strangers = Bundle.open(tmp_path / "out"), write_people(tmp_path / "test", range(20), range(3), shots=1)
     scores = Evaluation.of(find_split(strangers), bundle.manifest, Embedder.open(bundle)).scores()
     assert scores["re-ranked"]["rank-1"] > 40

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from redis import Redis, RedisCluster, exceptions
 from redis.backoff import NoBackoff
+from redis.cluster import ClusterNode
 from redis.retry import Retry
 
 from fusereid.errors import FusereidError
@@ -61,11 +62,16 @@ class Nodes:
         if self._cluster is not None:
             self._cluster.close()
 
-    def all(self) -> list[Redis]:
-        """Primaries and replicas."""
+    @contextmanager
+    def all(self) -> Iterator[list[Redis]]:
+        """Every node. The map of slots will not do: it leaves out new replicas, and primaries that were emptied."""
         if self._cluster is None:
-            return [self._single]
-        return [self._cluster.get_redis_connection(node) for node in self._cluster.get_nodes()]
+            yield [self._single]
+            return
+        addresses = (address.rpartition(":") for address in self._cluster.cluster_nodes())
+        with ExitStack() as stack:
+            nodes = (ClusterNode(host, int(port)) for host, _, port in addresses)
+            yield [stack.enter_context(self._cluster.get_redis_connection(node)) for node in nodes]
 
     def run(self, commands: dict[bytes, list[Command]], safety: Safety | None = None) -> dict[bytes, list[Any]]:
         """Each list goes to the node of its key. A list may run twice, so its commands must bear repeating."""

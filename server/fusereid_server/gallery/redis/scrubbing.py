@@ -21,16 +21,17 @@ def scrub(store: Store) -> None:
         return
     if not store.run({FIRST: [("SET", _TURN, 1, "NX", "EX", SCRUB_SECONDS)]})[FIRST][0]:
         return
-    faults, nodes = [], store.nodes.all()
-    for node in nodes:
-        try:
-            settings: Any = node.config_get("appendonly", "save")
-            if settings["appendonly"] == "yes":
-                node.bgrewriteaof()
-            if settings["save"] or len(nodes) > 1:  # Replication leaves a dump.rdb even where nothing saves.
-                node.bgsave(schedule=True)
-        except RedisError as error:
-            faults.append(type(error).__name__)
+    faults = []
+    with store.nodes.all() as nodes:
+        for node in nodes:
+            try:
+                settings: Any = node.config_get("appendonly", "save")
+                if settings["appendonly"] == "yes":
+                    node.bgrewriteaof()
+                if settings["save"] or len(nodes) > 1:  # Replication leaves a dump.rdb even where nothing saves.
+                    node.bgsave(schedule=True)
+            except RedisError as error:
+                faults.append(type(error).__name__)
     if faults:
         raise unavailable(
             f"{len(faults)} nodes did not rewrite their files, which still hold erased crops: {faults[0]}"

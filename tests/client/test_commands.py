@@ -15,13 +15,13 @@ def run(server, fusereid):
 
 def test_index_names_what_it_cannot_read_and_a_repeat_adds_nothing(run, http, tmp_path):
     folder = write_people(tmp_path, range(12), range(3), shots=2)
-    (folder / "person-1/camera-0/empty.jpg").touch()
+    (folder / "person-1/camera-0/[red]empty.jpg").touch()
     (folder / "person-2/camera-0/gone.jpg").symlink_to("nowhere")
     first = run("index", folder)
     records = all_records(http)
 
     assert (first.returncode, first.stdout, len(records)) == (1, "Indexed 72 crops\n", 72)
-    assert "empty.jpg: the file is empty" in first.stderr
+    assert "[red]empty.jpg: the file is empty" in first.stderr
     assert "gone.jpg: No such file" in first.stderr
     run("index", folder)
     assert all_records(http) == records
@@ -48,6 +48,7 @@ def test_query_stats_and_erase(run, http, tmp_path):
     assert stat.S_IMODE((tmp_path / "sheet.png").stat().st_mode) == 0o600
     assert json.loads(run("query", who, "--json", "--group-by", "person").stdout)[0]["person_id"] == "q"
 
+    assert "top_k" in run("query", who, "--top-k", 0).stderr
     assert "give ids" in run("erase").stderr
     assert "empty" in run("erase", "--person", "", "--cameras", "y").stderr
     assert run("erase", "--person", "q").stdout == "Erased 2 crops\n"
