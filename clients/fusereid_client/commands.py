@@ -44,6 +44,7 @@ def query(
     min_probability: float | None = None,
     expand: Annotated[int, typer.Option(help="Add this many of the best results to the query, and ask again.")] = 0,
     sheet: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw the results, as PNG or JPEG.")] = None,
+    only_ids: Annotated[bool, typer.Option("--ids", help="Print only the ids, as for `fusereid erase`.")] = False,
     as_json: AsJson = False,
     url: Url = DEFAULT_URL,
     key: Key = None,
@@ -61,6 +62,8 @@ def query(
             write_sheet(sheet, client, [image.read_bytes() for image in images], matches)
     if as_json:
         print(json.dumps([match.model_dump(mode="json") for match in matches]))
+    elif only_ids:
+        print(*(match.id for match in matches), sep="\n")
     else:
         print_matches(matches)
 

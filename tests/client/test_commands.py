@@ -48,6 +48,7 @@ def test_query_stats_and_erase(run, http, tmp_path):
     assert stat.S_IMODE((tmp_path / "sheet.png").stat().st_mode) == 0o600
     assert json.loads(run("query", who, "--json", "--group-by", "person").stdout)[0]["person_id"] == "q"
 
+    assert set(run("query", who, "--ids", "--top-k", 2).stdout.splitlines()) == {"b", "e"}
     assert "top_k" in run("query", who, "--top-k", 0).stderr
     assert "give ids" in run("erase").stderr
     assert "empty" in run("erase", "--person", "", "--cameras", "y").stderr

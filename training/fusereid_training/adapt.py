@@ -55,6 +55,7 @@ def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock)
     nobody = np.zeros(len(task.pixels), bool)
     write_bundle(out, task.teacher, task.pixels, task.labels, nobody, recipe.export, provenance, history, clock)
     checkpoints.discard()
+    console.print("To use it, stop the server, then give it as --model to `fusereid reembed` and to `fusereid serve`")
 
 
 def _distinct_crops_task(
