@@ -46,7 +46,7 @@ class Exchange:
             else:
                 error = FusereidError(f"no answer from a server at {self.url}: {outcome or type(outcome).__name__}")
                 # A server that has never been there is more likely a wrong address than a restart.
-                passing = self.has_answered or not isinstance(outcome, httpx.ConnectError | httpx.UnsupportedProtocol)
+                passing = self.has_answered or not isinstance(outcome, httpx.ConnectError)
             deadline = deadline or time.monotonic() + self.retry_seconds
             if not passing or time.monotonic() + pause > deadline:
                 raise error

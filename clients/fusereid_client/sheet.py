@@ -1,11 +1,11 @@
 """A query and its results, as one picture."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from fusereid.contact_sheet import captioned, contact_sheet, framed
 from fusereid.errors import FusereidError
+from fusereid.files import owner_only
 from fusereid.imaging import decode
 from fusereid.schemas import Match
 from fusereid_client.client import Client
@@ -25,5 +25,5 @@ def write_sheet(out: Path, client: Client, queries: Sequence[bytes], matches: Se
         lines = (f"{place}.  {score}", match.camera_id, f"{match.captured_at:%Y-%m-%d %H:%M:%S}")
         cells.append(captioned(decode(client.image(match.id), SIZE), *lines))
     sheet = contact_sheet([cells[start : start + ACROSS] for start in range(0, len(cells), ACROSS)])
-    with open(out, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+    with open(out, "wb", opener=owner_only) as file:
         sheet.save(file, FORMATS[out.suffix.lower()])

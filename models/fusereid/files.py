@@ -9,6 +9,11 @@ from pathlib import Path
 from fusereid.errors import FusereidError
 
 
+def owner_only(path: str, flags: int) -> int:
+    """An opener for `open`, under which a new file can be read by its owner alone."""
+    return os.open(path, flags, 0o600)
+
+
 def sync(path: Path) -> None:
     """Force a file, or a folder's list of names, to disk."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import logging
-import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+from fusereid.files import owner_only
 
 log = logging.getLogger(__name__)
 _PERSONAL = {"id", "person_id", "track_id"}
@@ -30,7 +31,7 @@ class Audit:
             log.info("audit", extra={"audit": line})
             return
         try:
-            with open(self.path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            with open(self.path, "ab", 0, opener=owner_only) as file:
                 file.write(json.dumps(line).encode() + b"\n")
         except OSError as error:
             # A full disk must stop neither queries nor the erasure that would free it.

@@ -31,8 +31,7 @@ def incoming(url: str, space: Space) -> Iterator[RedisArchive]:
     with closing(RedisArchive(url)) as store:
         if not store.state:
             store.create(space, INCOMING)
-        counts = store.nodes.run({bucket.state: [("VCARD", bucket.vectors)] for bucket in store.buckets})
-        if any(count for (count,) in counts.values()) and (store.open_under, store.space) != (INCOMING, space):
+        if store.holds_crops() and (store.open_under, store.space) != (INCOMING, space):
             raise FusereidError(f"{store.nodes.name} already holds a gallery; erase its crops, or choose another")
         store.reopen(INCOMING, space=dump(space))
         batches.settle(store, patience=0)

@@ -28,7 +28,7 @@ from fusereid_server.gallery.redis.store import (
     require_open,
     unpack_features,
 )
-from fusereid_server.gallery.selection import first_after, inside, older_than
+from fusereid_server.gallery.selection import first_after, older_than
 
 ERASE_PER_BUCKET = 128
 
@@ -91,7 +91,7 @@ class RedisGallery(Gallery):
 
     def page(self, wanted: Filter, after: int, limit: int) -> Page:
         if wanted.conditions():
-            handles = np.concatenate([each[inside(each, wanted)] for each in self.store.scan(layout.spans(wanted))])
+            handles = np.concatenate(list(self.store.matching(wanted)))
             total = len(handles)
         else:
             handles, total = next(self.store.scan([layout.rows_after(after)], limit + 1)), len(self)
@@ -133,8 +133,7 @@ class RedisGallery(Gallery):
             raise not_found(crop_id)
 
     def erase(self, wanted: Filter, erased: Erased = None) -> int:
-        found = self.store.scan(layout.spans(wanted), ERASE_PER_BUCKET)
-        return self._erase((handles[inside(handles, wanted)] for handles in found), erased)
+        return self._erase(self.store.matching(wanted, ERASE_PER_BUCKET), erased)
 
     def expire(self, before: float, erased: Erased = None) -> int:
         def expired() -> Iterator[Handles]:

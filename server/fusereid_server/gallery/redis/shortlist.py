@@ -24,13 +24,13 @@ SPARE = 0.1
 
 def shortlist(store: Store, size: int, probe: Floats, count: int, wanted: Filter, by: GroupBy | None) -> Shortlist:
     """`size` is about how many crops the gallery has."""
-    effort, spans, most = None, layout.spans(wanted), size
+    effort, most = None, size
     if size > EXACT_PER_BUCKET * len(store.buckets):
-        most = _count(store, spans) if wanted.conditions() else size
+        most = _count(store, layout.spans(wanted)) if wanted.conditions() else size
         # A filtered walk passes over all that lies outside the filter, so it is wide already.
         effort = EFFORT * most // size
     if effort is not None and wanted.conditions() and most <= NARROW:
-        handles = np.concatenate([each[selection.inside(each, wanted)] for each in store.scan(spans)])
+        handles = np.concatenate(list(store.matching(wanted)))
     else:
         handles = _search(store, probe, math.ceil(count * (1 + SPARE)), wanted, by, effort)
     found = fetch(store, handles)

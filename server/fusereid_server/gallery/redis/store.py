@@ -9,12 +9,13 @@ import numpy as np
 
 from fusereid.errors import FusereidError
 from fusereid.features import Codes
-from fusereid.schemas import Record
+from fusereid.schemas import Filter, Record
 from fusereid_server.gallery.crops import Packed, Stored
 from fusereid_server.gallery.entries import HEADER, Entries, Space
 from fusereid_server.gallery.redis import layout, scripts
 from fusereid_server.gallery.redis.layout import FIRST, FORMAT_VERSION, HANDLE, Bucket, Handles, Span, to_handles
 from fusereid_server.gallery.redis.nodes import Command, Nodes, Safety, unavailable
+from fusereid_server.gallery.selection import inside
 
 BUCKETS = 16
 """In a new gallery, unless its URL says otherwise. It can use this many shards, and a query asks each."""
@@ -51,7 +52,7 @@ class Store:
 
     def create(self, space: Space, open_under: str) -> None:
         """Several servers may do this at once. The first bucket is written last, and says that all are there."""
-        if any(count for (count,) in self.nodes.run({b.state: [("VCARD", b.vectors)] for b in self.buckets}).values()):
+        if self.holds_crops():
             if not self._states([FIRST])[FIRST]:
                 raise FusereidError(f"{self.nodes.name} has lost part of its gallery; restore the missing shard")
         else:
@@ -63,6 +64,11 @@ class Store:
                 )
         self.state = self._states([FIRST])[FIRST]
         self.buckets, self.open_under = layout.buckets(int(self.state["buckets"])), self.state["open"]
+
+    def holds_crops(self) -> bool:
+        """Whatever state the buckets are in."""
+        counts = self.nodes.run({bucket.state: [("VCARD", bucket.vectors)] for bucket in self.buckets})
+        return any(count for (count,) in counts.values())
 
     def states(self) -> dict[Bucket, dict[str, str]]:
         states = self._states([*self.buckets, FIRST])
@@ -163,6 +169,10 @@ class Store:
                 if rest := left.pop(bucket)[finished:]:
                     left[bucket] = [(b"(" + members[-1], rest[0][1]), *rest[1:]]
             yield to_handles(found)
+
+    def matching(self, wanted: Filter, at_once: int = SCAN) -> Iterator[Handles]:
+        """The handles inside a filter, in batches."""
+        return (handles[inside(handles, wanted)] for handles in self.scan(layout.spans(wanted), at_once))
 
     def headers(self) -> Handles:
         handles = np.concatenate(list(self.scan([layout.rows_after(0)])))
