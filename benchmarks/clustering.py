@@ -27,7 +27,7 @@ def main(count: int) -> None:
     looks, light, noise = (source.standard_normal((rows, 128), np.float32) for rows in (count // 17, 6, count))
     descriptors = torch.from_numpy(unit(looks[people] + light[cameras] + noise) @ unit(source.normal(size=(128, 1536))))
     no_pixels = np.empty((count, 0, 0, 3), np.uint8)
-    task = SelfTraining(load_network(Bundle.open()), no_pixels, cameras, np.arange(count), load_recipe("adapt"))
+    task = SelfTraining(load_network(Bundle.open()), no_pixels, cameras, load_recipe("adapt"))
     task.described = descriptors, descriptors.view(count, 6, 256).clone()
     started = time.perf_counter()
     task._start_round(0)

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from fusereid.bundle import Bundle
@@ -64,7 +63,7 @@ def main(folder: Path) -> None:
     baseline = plain(Supervised(load_network(bundle), pixels, labels, RECIPE))
     prepare_torch(0)
     training = ours(Supervised(load_network(bundle), pixels, labels, RECIPE))
-    adapting = ours(SelfTraining(load_network(bundle), pixels, labels.cameras, np.arange(len(pixels)), RECIPE))
+    adapting = ours(SelfTraining(load_network(bundle), pixels, labels.cameras, RECIPE))
     print(f"training: {training:.0f} crops/s, {training / baseline:.2f} times a plain loop's {baseline:.0f}")
     print(f"adapting: {adapting:.0f} crops/s")
 

@@ -20,11 +20,12 @@ from fusereid_training.adaptation.camera_styles import learn_styles
 from fusereid_training.adaptation.clustering import find_people
 from fusereid_training.adaptation.invariance import Invariance
 from fusereid_training.adaptation.memory import Memory, invariance_loss, nearest_slots
-from fusereid_training.adaptation.self_training import SelfTraining
+from fusereid_training.adaptation.self_training import SelfTraining, adopt_statistics
 from fusereid_training.adaptation.thinning import CROPS_PER_TRACK, distinct_rows, thin_tracks
 from fusereid_training.clock import Clock
 from fusereid_training.data.pixels import load_pixels
 from fusereid_training.evaluation import Evaluation
+from fusereid_training.export.weights import load_network
 from fusereid_training.metrics import NOBODY, Labels
 from fusereid_training.network.fused import FusedNetwork
 from fusereid_training.recipe import StarGanSettings, load_recipe
@@ -66,11 +67,14 @@ def test_a_stopped_adaptation_resumes_and_gains_on_shifted_cameras(tiny, site, t
 
     strangers = find_split(write_people(tmp_path / "test", range(400, 460), CAMERAS, shots=2, cast=CAST))
     before, after = (
-        Evaluation.of(strangers, bundle.manifest, Embedder.open(bundle), correct=False).scores()["re-ranked"]["mAP"]
+        Evaluation.of(strangers, bundle.manifest, Embedder.open(bundle), correct=False)
         for bundle in (tiny, Bundle.open(out))
     )
-    assert after > before + 10
-    assert Bundle.open(out).manifest.calibration is None
+    assert after.scores()["re-ranked"]["mAP"] > before.scores()["re-ranked"]["mAP"] + 10
+    answers = after.open_set()["whole gallery"]
+    assert answers.figures()["absent, matched"] <= 5
+    assert answers.chance[answers.right].mean() > answers.chance[answers.absent].mean() + 0.2
+    assert after.manifest.scores == {}
     assert "| 0 |" in (tmp_path / "adapted.report/report.md").read_text()
     assert (tmp_path / "adapted.report/clusters.png").exists()
     assert [path.name for path in out.glob("*.png")] == ["loss.png"]
@@ -93,8 +97,28 @@ def test_people_are_found_despite_camera_bias_however_often_they_are_seen(camera
     people, camera, _ = np.indices((150, cameras, shots)).reshape(3, -1)
     looks, light = source.normal(size=(150, 64)), 2 * source.normal(size=(cameras, 64))
     vectors = unit(looks[people] + light[camera] + 0.4 * source.normal(size=(len(people), 64)))
-    found = find_people(vectors, camera, np.arange(len(people))).people
+    found = find_people(vectors, camera).people
     assert adjusted_rand_score(people, np.where(found == NOBODY, -1 - np.arange(len(found)), found)) > 0.7
+
+
+def test_walks_past_one_camera_are_joined_into_people():
+    source = np.random.default_rng(0)
+    people, camera, _ = np.indices((150, 2, 4)).reshape(3, -1)
+    walks = source.normal(size=(150, 1, 64)) + 1.8 * source.normal(size=(150, 2, 64))
+    vectors = unit(walks[people, camera] + 0.5 * source.normal(size=(len(people), 64)))
+    assert find_people(vectors, camera).signs["across cameras"] > 75
+
+
+def test_the_people_held_out_of_an_adaptation_are_not_trained_on_and_outlast_a_resume(tiny, site):
+    crops = find_crops(site)
+    pixels, cameras = load_pixels(crops, tiny.manifest.size), Labels.of(crops).cameras
+    task, resumed = (SelfTraining(load_network(tiny), pixels, cameras, load_recipe("adapt")) for _ in range(2))
+    adopt_statistics(task.teacher, pixels)
+    task.losses(0)
+    assert len(set(task.labels.people[task.held_out])) == 10
+    assert not any(task.held_out[task._batches.draw()].any() for _ in range(50))
+    resumed.load_state_dict(task.state_dict())
+    assert resumed.held_out.tolist() == task.held_out.tolist()
 
 
 def test_long_tracks_and_repeated_frames_are_thinned():

@@ -2,11 +2,8 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from fusereid.bundle import Bundle
 from fusereid.console import console
-from fusereid.crop import Crop
 from fusereid.features import Integers
 from fusereid.files import require_unused
 from fusereid.folders import describe
@@ -15,7 +12,7 @@ from fusereid_training import distributed
 from fusereid_training.adaptation.clustering import comparable
 from fusereid_training.adaptation.report import report_folder, write_report
 from fusereid_training.adaptation.self_training import SelfTraining, TooThinError, adopt_statistics
-from fusereid_training.adaptation.thinning import distinct_rows, track_numbers
+from fusereid_training.adaptation.thinning import distinct_rows
 from fusereid_training.checkpoint import Checkpoints
 from fusereid_training.clock import Clock
 from fusereid_training.data.pixels import load_pixels
@@ -39,7 +36,7 @@ def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock)
     _require_enough(len(crops))
     pixels, cameras = load_pixels(crops, bundle.manifest.size, out), Labels.of(crops).cameras
     checkpoints = Checkpoints(out, recipe.model_dump_json(), bundle.manifest.fingerprint, pixels, cameras)
-    task = _distinct_crops_task(load_network(bundle).to(device), crops, pixels, cameras, recipe)
+    task = _distinct_crops_task(load_network(bundle).to(device), pixels, cameras, recipe)
     history = fit(task, recipe.schedule, len(task.pixels), clock, checkpoints)
     distributed.leave()
     if not distributed.leads():
@@ -52,15 +49,23 @@ def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock)
         "target": describe(crops),
         "recipe": recipe.model_dump(include={"seed", "schedule", "augmentation", "adaptation", "export"}),
     }
-    nobody = np.zeros(len(task.pixels), bool)
-    write_bundle(out, task.teacher, task.pixels, task.labels, nobody, recipe.export, provenance, history, clock)
+    write_bundle(
+        out,
+        task.teacher,
+        task.pixels,
+        task.labels,
+        task.held_out,
+        recipe.export,
+        provenance,
+        history,
+        clock,
+        guessed=True,
+    )
     checkpoints.discard()
     console.print("To use it, stop the server, then give it as --model to `fusereid reembed` and to `fusereid serve`")
 
 
-def _distinct_crops_task(
-    network: FusedNetwork, crops: list[Crop], pixels: Pixels, cameras: Integers, recipe: Recipe
-) -> SelfTraining:
+def _distinct_crops_task(network: FusedNetwork, pixels: Pixels, cameras: Integers, recipe: Recipe) -> SelfTraining:
     """This moves the kept crops to the front of `pixels`, which may be too large to copy."""
     adopt_statistics(network, pixels)
     descriptors, parts = describe_crops(network, pixels)
@@ -69,8 +74,7 @@ def _distinct_crops_task(
     _require_enough(len(rows))
     for place, row in enumerate(rows):
         pixels[place], descriptors[place], parts[place] = pixels[row], descriptors[row], parts[row]
-    tracks = track_numbers([crops[row] for row in rows])
-    task = SelfTraining(network, pixels[: len(rows)], cameras[rows], tracks, recipe)
+    task = SelfTraining(network, pixels[: len(rows)], cameras[rows], recipe)
     task.described = descriptors[: len(rows)], parts[: len(rows)]
     return task
 

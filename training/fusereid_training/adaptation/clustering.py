@@ -19,8 +19,8 @@ SAMPLE = 20_000
 """Crops that the main directions are found from."""
 SCALES = ((20, 4), (10, 4), (5, 2), (2, 2))
 """Neighbours per crop and DBSCAN's least cluster size, from often-seen people to people seen twice."""
-FINER_MARGIN = 0.1
-"""A finer scale must raise the silhouette by this much: under a weak model, fragments look tidy."""
+FINER_MARGIN, FINER_MARGIN_ALONE = 0.03, 0.1
+"""A finer scale must raise the silhouette by this much. It takes more with one camera, where fragments look tidy."""
 THRESHOLDS = (0.4, 0.45, 0.5, 0.55, 0.6, 0.65)
 NEAR_PEAK = 0.95
 
@@ -45,14 +45,13 @@ def comparable(descriptors: Floats, cameras: Integers) -> Floats:
     return unit(descriptors @ axes - (looks @ axes)[cameras])
 
 
-def find_people(descriptors: Floats, cameras: Integers, tracks: Integers) -> Clusters:
-    """`tracks` numbers each crop's track from zero; a crop with none has a number to itself."""
+def find_people(descriptors: Floats, cameras: Integers) -> Clusters:
     vectors = comparable(descriptors, cameras)
-    vectors = unit(_means(vectors, tracks)[tracks])
     own, others = find_neighbours(vectors, cameras, SCALES[0][0] + 1)
     best, *finer = (_cluster(vectors, cameras, own, others, k, fewest) for k, fewest in SCALES)
+    margin = FINER_MARGIN if cameras.any() else FINER_MARGIN_ALONE
     for trial in finer:
-        if trial.signs["separation"] > FINER_MARGIN + best.signs["separation"]:
+        if trial.signs["separation"] > margin + best.signs["separation"]:
             best = trial
     mutual = (others if cameras.any() else own).mutual(5).nnz / (5 * len(vectors))
     return Clusters(best.people, best.signs | {"mutual %": round(100 * mutual, 1)})
@@ -67,16 +66,19 @@ def _cluster(vectors: Floats, cameras: Integers, own: Neighbours, others: Neighb
     trials = {
         each: DBSCAN(each, min_samples=fewest, metric="precomputed").fit_predict(distances) for each in THRESHOLDS
     }
-    counts = {threshold: _spanning(people, cameras) for threshold, people in trials.items()}
+    spanning = {threshold: _spanning(people, cameras) for threshold, people in trials.items()}
+    counts = {threshold: len(found) for threshold, found in spanning.items()}
     threshold = max(each for each in THRESHOLDS if counts[each] >= NEAR_PEAK * max(counts.values()))
     people = trials[threshold]
+    # One walk past one camera is a tidy cluster under any model, so it must not count in favour of a scale.
+    telling = np.where(np.isin(people, spanning[threshold]), people, NOBODY)
     signs = {
         "neighbours": k,
         "threshold": threshold,
         "clusters": int(people.max()) + 1,
         "across cameras": counts[threshold] if cameras.any() else 0,
         "clustered %": round(100 * float(np.mean(people != NOBODY)), 1),
-        "separation": round(_separation(vectors, people), 3),
+        "separation": round(_separation(vectors, telling), 3),
     }
     return Clusters(people, signs)
 
@@ -95,10 +97,10 @@ def _separation(vectors: Floats, people: Integers) -> float:
     return float(np.mean((inside - outside) / (1 - np.minimum(inside, outside) + 1e-6))) * len(rows) / len(people)
 
 
-def _spanning(people: Integers, cameras: Integers) -> int:
-    """Clusters seen by two cameras or more; with a single camera, all of them."""
+def _spanning(people: Integers, cameras: Integers) -> Integers:
+    """The clusters seen by two cameras or more; with a single camera, all of them."""
     pairs = np.unique(np.stack([people, cameras])[:, people != NOBODY], axis=1)
-    return int(np.count_nonzero(np.bincount(pairs[0]) > cameras.any()))
+    return np.flatnonzero(np.bincount(pairs[0]) > cameras.any())
 
 
 def _means(vectors: Floats, groups: Integers, prior: int = 0) -> Floats:

@@ -12,9 +12,9 @@ SHOWN_CLUSTERS, SHOWN_CROPS = 24, 10
 _GUIDE = """
 - `across cameras` counts the clusters that two cameras or more have seen. It should settle near the number of
   people who passed more than one camera.
-- `clustered %`, `separation` (the silhouette) and `mutual %`
-  (how often a crop's five nearest in other cameras name it back) should rise. They
-  are measured on the crops that were trained on, so they show progress and are not an accuracy.
+- `clustered %`, `separation` (the silhouette of the clusters that span cameras) and `mutual %` (how often a crop's
+  five nearest in other cameras name it back) should rise. They are measured on the crops that were trained on, so they
+  show progress and are not an accuracy.
 - `clusters.png` shows random clusters of the last round, one to a row. A row should be one person.
 
 The picture shows people: keep this folder as private as the crops.

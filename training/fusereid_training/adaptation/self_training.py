@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
@@ -17,6 +18,7 @@ from fusereid_training.adaptation.clustering import find_people
 from fusereid_training.adaptation.proxies import Proxies
 from fusereid_training.data.augmentation import augment
 from fusereid_training.data.batches import Batches
+from fusereid_training.data.held_out import hold_out
 from fusereid_training.inference import describe_crops
 from fusereid_training.metrics import NOBODY, Labels
 from fusereid_training.network.fused import FusedNetwork
@@ -41,17 +43,22 @@ class TooThinError(FusereidError):
 class SelfTraining(Task):
     """The teacher, a running mean of the network, does the clustering and is the result."""
 
-    def __init__(
-        self, network: FusedNetwork, pixels: Pixels, cameras: Integers, tracks: Integers, recipe: Recipe
-    ) -> None:
+    def __init__(self, network: FusedNetwork, pixels: Pixels, cameras: Integers, recipe: Recipe) -> None:
         super().__init__()
-        self.network, self.pixels, self.tracks, self.recipe = network, pixels, tracks, recipe
+        self.network, self.pixels, self.recipe = network, pixels, recipe
         self.teacher = copy.deepcopy(network).requires_grad_(False)
         self.labels = Labels(np.full(len(pixels), NOBODY), cameras)
+        self.seeds = np.zeros(len(pixels), bool)
+        """One crop of each person kept out of training, to fit the probabilities on. Its cluster goes with it."""
         self.rounds: list[dict[str, float]] = []
         self.described: tuple[Tensor, Tensor] | None = None
         """The teacher's features of the crops, if the caller has them: they spare the first round its own."""
         self._steps_left = 0
+
+    @property
+    def held_out(self) -> NDArray[np.bool_]:
+        people = self.labels.people
+        return np.isin(people, people[self.seeds & (people != NOBODY)])
 
     def losses(self, progress: float) -> dict[str, Tensor]:
         if self._steps_left <= 0 and (progress < LAST_ROUND_BY or not hasattr(self, "_proxies")):
@@ -71,23 +78,27 @@ class SelfTraining(Task):
                 mean.lerp_(value, 1 / settings.teacher_steps)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"rounds": self.rounds, "people": torch.from_numpy(self.labels.people)}
+        return {"rounds": self.rounds, "people": torch.tensor(self.labels.people), "seeds": torch.tensor(self.seeds)}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.rounds, self.labels = state["rounds"], Labels(state["people"].numpy(), self.labels.cameras)
-        self.described = None
+        self.seeds, self.described = state["seeds"].numpy(), None
 
     def _start_round(self, progress: float) -> None:
         vars(self).pop("_proxies", None)  # They hold the last round's features, which can be large.
         (descriptors, parts), self.described = self.described or describe_crops(self.teacher, self.pixels), None
-        clusters = distributed.from_leader(find_people(descriptors.numpy(), self.labels.cameras, self.tracks))
+        clusters = distributed.from_leader(find_people(descriptors.numpy(), self.labels.cameras))
         if clusters.signs["clusters"] < FEWEST_CLUSTERS:
             raise TooThinError(f"they form {clusters.signs['clusters']} clusters, and it takes {FEWEST_CLUSTERS}")
         self.rounds.append({"progress %": round(100 * progress), **clusters.signs})
         console.print(f"Round {len(self.rounds)}: " + ", ".join(f"{n} {v}" for n, v in self.rounds[-1].items()))
         self.labels = Labels(clusters.people, self.labels.cameras)
-        self._proxies = Proxies(self.labels, descriptors, parts, self.network.device)
-        self._batches = Batches(self.labels, self.recipe.schedule)
+        if len(self.rounds) == 1:
+            rows = np.flatnonzero(hold_out(self.labels, self.recipe.export.held_out, self.recipe.seed))
+            self.seeds[rows[np.unique(clusters.people[rows], return_index=True)[1]]] = True
+        taught = self.labels.hiding(self.held_out)
+        self._proxies = Proxies(taught, descriptors, parts, self.network.device)
+        self._batches = Batches(taught, self.recipe.schedule)
         epochs = self.recipe.adaptation.round_epochs * (1 + ROUND_GROWTH * (len(self.rounds) - 1))
         self._steps_left = round(epochs * len(self.pixels) / self.recipe.schedule.batch / distributed.processes())
 

@@ -7,25 +7,19 @@ import numpy as np
 
 from fusereid.crop import Crop
 from fusereid.features import Floats, Integers
+from fusereid.site import spread_over
 
 CROPS_PER_TRACK = 6
 ALIKE = 0.95
 """The cosine above which two crops from one camera count as the same frame."""
 
 
-def track_numbers(crops: Sequence[Crop]) -> Integers:
-    """Tracks are a camera's own. A crop without one is a track by itself."""
-    numbers: dict[object, int] = {}
-    names = ((crop.camera, crop.track) if crop.track else row for row, crop in enumerate(crops))
-    return np.array([numbers.setdefault(name, len(numbers)) for name in names])
-
-
 def thin_tracks(crops: Sequence[Crop]) -> list[Crop]:
-    """Keep a few crops of each track, spread evenly along it."""
-    tracks = track_numbers(crops)
-    rows = np.split(tracks.argsort(kind="stable"), np.bincount(tracks).cumsum()[:-1])
-    kept = (track[np.linspace(0, len(track) - 1, min(len(track), CROPS_PER_TRACK), dtype=int)] for track in rows)
-    return [crops[row] for track in kept for row in track]
+    """Keep a few crops of each track, spread evenly along it. Tracks are a camera's own."""
+    tracks: dict[object, list[Crop]] = {}
+    for row, crop in enumerate(crops):
+        tracks.setdefault((crop.camera, crop.track) if crop.track else row, []).append(crop)
+    return [track[place] for track in tracks.values() for place in spread_over(len(track), CROPS_PER_TRACK)]
 
 
 def distinct_rows(vectors: Floats, cameras: Integers) -> Integers:

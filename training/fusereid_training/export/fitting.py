@@ -19,14 +19,18 @@ MOST_QUERIES = 300
 CUT = 0.7
 
 
-def fit_ranking(manifest: Manifest, embedder: Embedder, pixels: Pixels, labels: Labels) -> Manifest:
-    """`pixels` are the held-out crops, among distractors labelled `NOBODY`."""
+def fit_ranking(manifest: Manifest, embedder: Embedder, pixels: Pixels, labels: Labels, guessed: bool) -> Manifest:
+    """`pixels` are the held-out crops, among distractors labelled `NOBODY`.
+
+    `guessed` people are clusters of global features. They favour the global distance, so they fit only the curve.
+    """
     rows = labels.matchable(labels)
     if not len(rows):
         return manifest
     features, rows = embedder.embed(pixels), rows[spread_over(len(rows), MOST_QUERIES)]
-    cut = embedder.embed(pixels[rows], lambda crop: keep_top(crop, CUT))
-    manifest = _weigh(LabelledGallery.of(manifest, features, labels), (features[rows], cut), labels[rows])
+    if not guessed:
+        cut = embedder.embed(pixels[rows], lambda crop: keep_top(crop, CUT))
+        manifest = _weigh(LabelledGallery.of(manifest, features, labels), (features[rows], cut), labels[rows])
     return manifest.model_copy(update={"calibration": _calibrate(manifest, features, labels)})
 
 
@@ -64,6 +68,8 @@ def _calibrate(manifest: Manifest, features: Features, labels: Labels) -> Calibr
     asked = (gallery.corrected[row : row + 1] for row in spread_over(len(features), MOST_QUERIES))
     stranger = float(np.mean([median(gallery.site.stranger_distances(query)) for query in asked]))
     curve = LogisticRegression(C=1000, solver="newton-cholesky").fit(np.array(shares, np.float64), right)
+    if curve.coef_[0, 0] >= 0:  # Nearer crops were no likelier to be right.
+        return None
     return Calibration(
         intercept=curve.intercept_[0], slope=curve.coef_[0, 0], gallery_size=len(features), stranger=stranger
     )

@@ -47,8 +47,9 @@ def write_bundle(
     provenance: dict[str, Any],
     history: History,
     clock: Clock,
+    guessed: bool = False,
 ) -> Manifest:
-    """`held_out` marks the crops that the network never trained on."""
+    """`held_out` marks the crops of people kept out of training. `guessed` says that the people are clusters."""
     console.print("Exporting to ONNX")
     run = {"steps": len(history), "minutes": round(clock.elapsed / 60, 1), "device": network.device.type}
     sample = _sample_people(labels, np.flatnonzero(~held_out))
@@ -83,13 +84,15 @@ def write_bundle(
         scores={},
     )
     rows = np.concatenate([np.flatnonzero(held_out), sample])
-    manifest = fit_ranking(manifest, embedders["int8"], pixels[rows], labels.hiding(~held_out)[rows])
+    manifest = fit_ranking(manifest, embedders["int8"], pixels[rows], labels.hiding(~held_out)[rows], guessed)
     with new_folder(out) as folder:
         for name, data in (files | {"loss.png": loss_plot(history)}).items():
             (folder / name).write_bytes(data)
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
     for name, scores in manifest.scores.items():
         console.print(f"{name}: rank-1 {scores['rank-1']:.1f}, mAP {scores['mAP']:.1f}")
+    if manifest.calibration is None:
+        console.print("Too few people were matched across cameras to fit match_probability on, so it will be null")
     console.print(f"Wrote {out}")
     return manifest
 
