@@ -53,7 +53,7 @@ class Gallery(ABC):
 
     def query(self, crops: Features, options: QueryOptions) -> list[Match]:
         if options.min_probability is not None and self.manifest.calibration is None:
-            raise invalid("min_probability needs a calibrated model, and this one had too few people to calibrate on")
+            raise invalid("min_probability needs a calibrated model, and this one has no calibration")
         site = self.site()
         count = max(SHORTLIST, options.top_k * (CROPS_PER_GROUP if options.group_by else 1))
 
