@@ -96,9 +96,10 @@ def test_the_losses_on_a_case_worked_out_on_paper():
     assert attention_loss((1 - torch.eye(4))[None] / 3, people).item() == pytest.approx(math.log(3))
 
 
-@pytest.mark.parametrize("shape", [(16, 90), (90, 16)])
-def test_muon_evens_out_an_update(shape):
-    singular = torch.linalg.svdvals(orthogonalise(torch.randn(shape)).float())
+@pytest.mark.parametrize("shape", [(2, 16, 90), (2, 90, 16)])
+def test_muon_evens_out_each_update_whatever_its_size(shape):
+    updates = torch.randn(shape) * torch.tensor([1e-3, 1e3])[:, None, None]
+    singular = torch.linalg.svdvals(orthogonalise(updates).float())
     assert 0.6 < singular.min() < singular.max() < 1.3
 
 

@@ -4,6 +4,7 @@ torch's version takes only matrices, and timm's always computes in bf16, which c
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,26 +23,37 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in group["params"]:
-                # Channels-last weights flatten this way without a copy.
-                gradient = weight.grad.permute(0, 2, 3, 1).flatten(1)
-                if not self.state[weight]:
-                    self.state[weight]["momentum"] = torch.zeros_like(gradient)
-                momentum = self.state[weight]["momentum"].lerp_(gradient, 1 - MOMENTUM)
-                update = orthogonalise(gradient.lerp(momentum, MOMENTUM))
+            # Channels-last weights flatten without a copy.
+            for alike in _by_shape(group["params"]):
+                gradients = torch.stack([weight.grad.permute(0, 2, 3, 1).flatten(1) for weight in alike])
+                state = self.state[alike[0]]
+                if not state:
+                    state["momentum"] = torch.zeros_like(gradients)
+                momentum = state["momentum"].lerp_(gradients, 1 - MOMENTUM)
+                updates = orthogonalise(gradients.lerp_(momentum, MOMENTUM))
                 # Scaled to the size of an AdamW step, so that one learning rate serves both.
-                size = group["lr"] * 0.2 * max(update.shape) ** 0.5
-                values = weight.permute(0, 2, 3, 1).mul_(1 - group["lr"] * group["weight_decay"])
-                values.sub_(update.reshape(values.shape), alpha=size)
+                size = group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5
+                for weight, update in zip(alike, updates, strict=True):
+                    values = weight.permute(0, 2, 3, 1).mul_(1 - group["lr"] * group["weight_decay"])
+                    values.sub_(update.reshape(values.shape), alpha=size)
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Push the singular values towards one, by Newton-Schulz iteration."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
+def _by_shape(weights: list[Any]) -> Iterable[list[Any]]:
+    """Weights of one shape are updated together, since a GPU is slowed by the number of its calls."""
+    groups: dict[torch.Size, list[Any]] = {}
+    for weight in weights:
+        groups.setdefault(weight.shape, []).append(weight)
+    return groups.values()
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Push the singular values of [N, rows, columns] matrices towards one, by Newton-Schulz iteration."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
     a, b, c = _QUINTIC
-    x: Tensor = (matrix / (matrix.norm() + 1e-12)).to(torch.bfloat16 if has_bf16(matrix.device) else torch.float32)
+    x: Tensor = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)
+    x = x.to(torch.bfloat16 if has_bf16(x.device) else torch.float32)
     for _ in range(ITERATIONS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
