@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from fusereid.errors import FusereidError
+from fusereid_training.data.augmentation import with_twins
 from fusereid_training.data.batches import Batches
 from fusereid_training.data.held_out import hold_out
-from fusereid_training.losses import SupervisedLoss, attention_loss, triplet_losses
+from fusereid_training.losses import SupervisedLoss, attention_loss, identity_loss, triplet_losses
 from fusereid_training.metrics import NOBODY, Labels
 from fusereid_training.muon import orthogonalise
 from fusereid_training.network.fused import FusedNetwork, Outputs
@@ -29,6 +30,7 @@ def _seeded():
     [
         ({}, 96),
         ({"stages": 4, "height": 72}, 96),
+        ({"backbone": "resnet18", "blocks": (1,), "widened": 64, "cubic_pooling": True}, 96),
         ({"parts": 1}, 16),
         ({"parts": 0, "fusion": False}, 16),
         ({"global_branch": False, "fusion": False}, 96),
@@ -101,6 +103,27 @@ def test_muon_evens_out_each_update_whatever_its_size(shape):
     updates = torch.randn(shape) * torch.tensor([1e-3, 1e3])[:, None, None]
     singular = torch.linalg.svdvals(orthogonalise(updates).float())
     assert 0.6 < singular.min() < singular.max() < 1.3
+
+
+def test_a_twin_is_all_of_a_persons_crops_with_red_and_blue_swapped():
+    people = torch.arange(200).repeat_interleave(2)
+    pixels, classes = with_twins(torch.tensor([10, 20, 30], dtype=torch.uint8).expand(400, 4, 2, 3), people, 0.4)
+    assert torch.equal(classes // 2, people)
+    assert torch.equal(classes[::2], classes[1::2])
+    assert (classes % 2).float().mean().item() == pytest.approx(0.4, abs=0.1)
+    assert pixels[:, 0, 0].tolist() == [[30, 20, 10] if each % 2 else [10, 20, 30] for each in classes]
+
+
+def test_looking_like_ones_twin_costs_nothing_and_like_a_stranger_does():
+    def loss(lookalike):
+        classes = torch.eye(4)[None].clone()
+        classes[0, lookalike] = classes[0, 2]
+        return identity_loss(
+            torch.eye(4)[2][None, None], classes, torch.tensor([2]), LossSettings(label_smoothing=0), True
+        )
+
+    assert loss(3).item() == pytest.approx(0, abs=1e-4)
+    assert loss(1).item() == pytest.approx(math.log(2), abs=1e-4)
 
 
 def test_batches_are_balanced_and_never_draw_a_held_out_person():

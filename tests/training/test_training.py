@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from fusereid.bundle import Bundle
 from fusereid.drawn import drawn_jpeg, write_people
 from fusereid.embedder import Embedder
 from fusereid.errors import FusereidError
@@ -19,6 +20,7 @@ from fusereid_training.data.pixels import load_pixels
 from fusereid_training.export.graph import Exported, to_onnx
 from fusereid_training.export.weights import load_network
 from fusereid_training.export.writer import check_agreement
+from fusereid_training.inference import describe_crops
 from fusereid_training.metrics import Labels, score
 from fusereid_training.network.fused import FusedNetwork
 from fusereid_training.precision import prepare_torch
@@ -75,6 +77,22 @@ def test_evaluate_agrees_with_the_server(fusereid, tiny, tmp_path):
             replies = (post(server.http, "/query", crop.read(), top_k=1000, **fields) for crop in split.queries)
             rankings = (np.array([int(match["id"]) for match in reply.json()["results"]]) for reply in replies)
             assert score(rankings, labels[:75], labels[75:]) == pytest.approx(reported[name], abs=0.05)
+
+
+def test_a_recipe_with_every_extra_trains_and_reloads_to_the_same_features(sources, tiny_recipe, tmp_path):
+    extras = '"resnet18"\nblocks = [1, 1]\nwidened = 64\ncubic_pooling = true\ndrop_path = 0.1'
+    text = tiny_recipe.read_text().replace('"resnet10t"', extras).replace("epochs = 10", "epochs = 2")
+    (recipe := tmp_path / "extras.toml").write_text(f"{text}[augmentation]\ntwins = 0.4\nstretch = 0.15")
+    train(sources[:1], load_recipe(str(recipe)), tmp_path / "out", Clock(None))
+
+    bundle = Bundle.open(tmp_path / "out")
+    network = load_network(bundle).eval()
+    assert [len(stage) for stage in network.backbone.stages[:3]] == [1, 1, 2]
+    pixels = load_pixels(find_crops(sources[1])[:16], bundle.manifest.size)
+    exact, half = (Embedder.open(bundle, "cpu", each).embed(pixels).embeddings for each in ("float", "half"))
+    assert (exact * half).sum(1).min() > 0.99
+    reloaded = describe_crops(network, pixels)[0].numpy()
+    assert np.corrcoef((exact @ exact.T).ravel(), (reloaded @ reloaded.T).ravel())[0, 1] > 0.7
 
 
 def test_export_fails_when_the_model_disagrees_with_torch(tiny, sources):

@@ -1,5 +1,7 @@
 """The supervised losses: identity, triplet, aligned local triplet, and the attention regulariser."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,10 +11,18 @@ from fusereid_training.network.fused import FusedNetwork, Outputs
 from fusereid_training.recipe import LossSettings
 
 
-def identity_loss(features: Tensor, classes: Tensor, people: Tensor, settings: LossSettings) -> Tensor:
-    """Cross-entropy of [B, P, D] features against [P, people, D] classes, on scaled cosines."""
+def identity_loss(
+    features: Tensor, classes: Tensor, people: Tensor, settings: LossSettings, twins: bool = False
+) -> Tensor:
+    """Cross-entropy of [B, P, D] features against [P, people, D] classes, on scaled cosines.
+
+    With `twins`, classes 2n and 2n + 1 are one person in two colourings.
+    They are not rivals, since grey looks the same in both.
+    """
     cosines = functional.normalize(features, dim=-1).transpose(0, 1) @ classes.transpose(1, 2)
     logits = settings.scale * cosines / classes.norm(dim=-1)[:, None]
+    if twins:
+        logits = logits.masked_fill(functional.one_hot(people ^ 1, classes.shape[1]).bool(), 0)
     return functional.cross_entropy(
         logits.flatten(0, 1), people.repeat(len(classes)), label_smoothing=settings.label_smoothing
     )
@@ -43,25 +53,26 @@ def attention_loss(attention: Tensor, people: Tensor) -> Tensor:
 class SupervisedLoss(nn.Module):
     """Holds the identity classifiers: one for the descriptor and one for each part."""
 
-    def __init__(self, network: FusedNetwork, people: int, settings: LossSettings) -> None:
+    def __init__(self, network: FusedNetwork, people: int, settings: LossSettings, twins: bool = False) -> None:
         super().__init__()
-        self.settings = settings
-        shape = network.settings
+        self.settings, self.twins = settings, twins
+        shape, people = network.settings, people * (1 + twins)
         self.identities = nn.Parameter(0.01 * torch.randn(1, people, network.width))
         self.part_identities = nn.Parameter(0.01 * torch.randn(max(shape.parts, 1), people, shape.dimensions))
 
     def forward(self, network: FusedNetwork, outputs: Outputs, people: Tensor) -> dict[str, Tensor]:
         settings = self.settings
+        identity = partial(identity_loss, people=people, settings=settings, twins=self.twins)
         triplet, aligned = triplet_losses(outputs, people, settings.margin)
         losses = {
-            "identity": identity_loss(outputs.descriptor[:, None], self.identities, people, settings),
+            "identity": identity(outputs.descriptor[:, None], self.identities),
             "triplet": settings.triplet * triplet,
         }
         if network.settings.parts:
             if network.graph is not None:
                 gathered, attention = network.graph.across(outputs.parts)
                 losses["attention"] = settings.attention * attention_loss(attention, people)
-                losses["graph"] = settings.attention * identity_loss(gathered, self.part_identities, people, settings)
-            losses["parts"] = settings.parts * identity_loss(outputs.linked, self.part_identities, people, settings)
+                losses["graph"] = settings.attention * identity(gathered, self.part_identities)
+            losses["parts"] = settings.parts * identity(outputs.linked, self.part_identities)
             losses["aligned"] = settings.aligned * aligned
         return losses

@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
 from fusereid.errors import FusereidError, explain
 
@@ -21,6 +21,14 @@ class NetworkSettings(Section):
     pretrained: bool = True
     stages: int = Field(3, ge=3, le=4)
     """Residual stages kept. The fourth costs about half of the time."""
+    blocks: tuple[PositiveInt, ...] = ()
+    """The most blocks kept in each stage, from the first on. Stages left out keep all of theirs."""
+    widened: int = Field(0, ge=0)
+    """Channels of a 1×1 convolution after the last stage. Zero leaves it out."""
+    drop_path: float = Field(0, ge=0, lt=1)
+    """Chance that a crop skips a block in training. It rises from zero to this by the end of the fourth stage."""
+    cubic_pooling: bool = False
+    """Pool by the cubic mean (GeM), which favours small strong details, in place of the plain mean."""
     height: int = Field(192, ge=32)
     width: int = Field(96, ge=16)
     dimensions: int = Field(256, ge=8)
@@ -69,6 +77,10 @@ class ScheduleSettings(Section):
 class AugmentationSettings(Section):
     shift: float = Field(0.06, ge=0, le=0.5)
     """Largest shift and change of scale, as a share of the crop."""
+    stretch: float = Field(0, ge=0, le=0.5)
+    """Largest change of width alone, as between one detector's boxes and another's."""
+    twins: float = Field(0, ge=0, lt=1)
+    """The share of labelled people drawn with red and blue swapped, who then count as new people."""
     colour: float = Field(0.15, ge=0, le=1)
     """Largest change of brightness and contrast. Colour casts get a third of it."""
     erase: float = Field(0.5, ge=0, le=1)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fusereid.imaging import Pixels
-from fusereid_training.data.augmentation import augment
+from fusereid_training.data.augmentation import augment, with_twins
 from fusereid_training.data.batches import Batches
 from fusereid_training.losses import SupervisedLoss
 from fusereid_training.metrics import Labels
@@ -19,7 +19,7 @@ class Supervised(Task):
         super().__init__()
         self.network, self.pixels, self.labels, self.recipe = network, pixels, labels, recipe
         self.batches = Batches(labels, recipe.schedule)
-        self.loss = SupervisedLoss(network, int(labels.people.max()) + 1, recipe.loss)
+        self.loss = SupervisedLoss(network, int(labels.people.max()) + 1, recipe.loss, recipe.augmentation.twins > 0)
 
     def losses(self, progress: float) -> dict[str, Tensor]:
         return self.loss.forward(self.network, *self.run_batch(progress))
@@ -29,6 +29,8 @@ class Supervised(Task):
         if self.network.pooling is not None:
             self.network.pooling.refine(progress >= self.recipe.schedule.refine_from)
         rows = self.batches.draw()
-        pixels = augment(torch.from_numpy(self.pixels[rows]).to(self.network.device), self.recipe.augmentation)
-        people = torch.from_numpy(self.labels.people[rows]).to(self.network.device)
-        return self.network(pixels, fast=True), people
+        device = self.network.device
+        pixels, people = (torch.from_numpy(each[rows]).to(device) for each in (self.pixels, self.labels.people))
+        if self.loss.twins:
+            pixels, people = with_twins(pixels, people, self.recipe.augmentation.twins)
+        return self.network(augment(pixels, self.recipe.augmentation), fast=True), people

@@ -66,7 +66,8 @@ class Invariance(Task):
         self._steps_left -= 1
         outputs, people = self.source.run_batch(progress)
         losses = self.source.loss.forward(self.network, outputs, people)
-        losses["head"] = identity_loss(self.head(outputs.descriptor)[:, None], self.identities, people, recipe.loss)
+        head = self.head(outputs.descriptor)[:, None]
+        losses["head"] = identity_loss(head, self.identities, people, recipe.loss, self.source.loss.twins)
         losses = {name: (1 - settings.target_share) * loss for name, loss in losses.items()}
 
         own = rows = self._next_rows(recipe.schedule.batch)

@@ -19,6 +19,13 @@ def augment(pixels: Tensor, settings: AugmentationSettings) -> Tensor:
     return torch.where(_rectangles(images, settings.erase)[..., None], grey, images)
 
 
+def with_twins(pixels: Tensor, people: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """Swap red and blue in all crops of a share of the people. Person n becomes 2n, or 2n + 1 if swapped."""
+    drawn, person = people.unique(return_inverse=True)
+    swapped = (_between(0, 1, pixels, len(drawn)) < share)[person]
+    return torch.where(swapped[:, None, None, None], pixels.flip(-1), pixels), 2 * people + swapped
+
+
 def _between(low: float, high: float, like: Tensor, *shape: int) -> Tensor:
     return torch.empty(shape, device=like.device).uniform_(low, high)
 
@@ -26,8 +33,9 @@ def _between(low: float, high: float, like: Tensor, *shape: int) -> Tensor:
 def _move(images: Tensor, settings: AugmentationSettings) -> Tensor:
     count = len(images)
     zoom, across, down = _between(-settings.shift, settings.shift, images, 3, count)
+    stretch = _between(-settings.stretch, settings.stretch, images, count)
     affine = images.new_zeros(count, 2, 3)
-    affine[:, 0, 0] = (1 + zoom) * torch.where(_between(0, 1, images, count) < 0.5, -1, 1)
+    affine[:, 0, 0] = (1 + zoom) * (1 + stretch) * torch.where(_between(0, 1, images, count) < 0.5, -1, 1)
     affine[:, 1, 1] = 1 + zoom
     affine[:, 0, 2] = 3 * across  # The grid spans two units, and a crop is narrow.
     affine[:, 1, 2] = 1.5 * down

@@ -20,9 +20,11 @@ class Backbone(nn.Module):
         super().__init__()
         if settings.backbone.partition(".")[0] not in timm.list_models(module="resnet"):
             raise FusereidError(f"{settings.backbone} is not one of timm's ResNets, such as resnet50.tv_in1k")
-        resnet = timm.create_model(settings.backbone, pretrained=pretrained, num_classes=0)
+        resnet = timm.create_model(settings.backbone, pretrained, num_classes=0, drop_path_rate=settings.drop_path)
         assert isinstance(resnet, ResNet)
-        stages = [resnet.get_submodule(f"layer{number + 1}") for number in range(settings.stages)]
+        stages = [cast(nn.Sequential, resnet.get_submodule(f"layer{number + 1}")) for number in range(settings.stages)]
+        for stage, kept in zip(stages, settings.blocks, strict=False):
+            del stage[kept:]
         for layer in resnet.get_submodule("layer4.0").modules():
             if isinstance(layer, nn.Conv2d):
                 layer.stride = (1, 1)
@@ -31,6 +33,10 @@ class Backbone(nn.Module):
         self.stem = nn.Sequential(resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool)
         self.stages = nn.Sequential(*stages)
         self.channels = cast(int, resnet.feature_info[settings.stages]["num_chs"])
+        if settings.widened:
+            widen = nn.Conv2d(self.channels, settings.widened, 1, bias=False)
+            self.stages.append(nn.Sequential(widen, nn.BatchNorm2d(settings.widened), nn.ReLU(inplace=True)))
+            self.channels = settings.widened
         self.to(memory_format=torch.channels_last)
         # ImageNet's edge filters need no training, and their gradient is the costliest per weight.
         self.stem.requires_grad_(not settings.pretrained)

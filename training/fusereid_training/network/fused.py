@@ -46,16 +46,21 @@ class FusedNetwork(nn.Module):
         with fast_precision(pixels.device, fast):
             features = self.backbone(pixels)
         features = features.float()
+        if self.settings.cubic_pooling:
+            features = features * features * features
         branches = []
         if self.whole is not None:
-            parts = linked = self.whole(features.mean((2, 3)))[:, None]
+            parts = linked = self.whole(self._root(features.mean((2, 3))))[:, None]
             branches.append(linked)
         if self.pooling is not None and self.part is not None:
-            parts = self.part(self.pooling(features).flatten(0, 1)).unflatten(0, (-1, self.settings.parts))
+            parts = self.part(self._root(self.pooling(features)).flatten(0, 1)).unflatten(0, (-1, self.settings.parts))
             linked = parts if self.graph is None else self.graph(parts)
             branches.append(linked)
         fused = torch.cat(branches, 1) if self.fusion is None else self.fusion(linked, branches[0][:, 0])
         return Outputs(self.neck(fused.flatten(1)), parts, linked)
+
+    def _root(self, pooled: Tensor) -> Tensor:
+        return (pooled + 1e-6).pow(1 / 3) if self.settings.cubic_pooling else pooled
 
 
 def _projection(channels: int, dimensions: int) -> nn.Sequential:
