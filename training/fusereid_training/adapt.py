@@ -18,7 +18,7 @@ from fusereid_training.clock import Clock
 from fusereid_training.data.pixels import load_pixels
 from fusereid_training.data.site import unlabelled
 from fusereid_training.export.weights import load_network
-from fusereid_training.export.writer import write_bundle
+from fusereid_training.export.writer import Material, write_bundle
 from fusereid_training.inference import describe_crops
 from fusereid_training.metrics import Labels
 from fusereid_training.network.fused import FusedNetwork
@@ -49,18 +49,8 @@ def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock)
         "target": describe(crops),
         "recipe": recipe.model_dump(include={"seed", "schedule", "augmentation", "adaptation", "export"}),
     }
-    write_bundle(
-        out,
-        task.teacher,
-        task.pixels,
-        task.labels,
-        task.held_out,
-        recipe.export,
-        provenance,
-        history,
-        clock,
-        guessed=True,
-    )
+    material = Material(task.pixels, task.labels, task.held_out, guessed=True)
+    write_bundle(out, task.teacher, material, recipe.export, provenance, history, clock)
     checkpoints.discard()
     console.print("To use it, stop the server, then give it as --model to `fusereid reembed` and to `fusereid serve`")
 

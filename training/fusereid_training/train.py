@@ -25,7 +25,7 @@ from fusereid_training.clock import Clock
 from fusereid_training.data.held_out import hold_out
 from fusereid_training.data.pixels import load_pixels
 from fusereid_training.data.site import unlabelled
-from fusereid_training.export.writer import write_bundle
+from fusereid_training.export.writer import Material, write_bundle
 from fusereid_training.metrics import Labels
 from fusereid_training.network.fused import FusedNetwork
 from fusereid_training.precision import prepare_torch
@@ -72,7 +72,7 @@ def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock, targ
         "target": describe(site) if site else None,
         "recipe": recipe.model_dump(),
     }
-    write_bundle(out, network, pixels, labels, held_out, recipe.export, provenance, history, clock)
+    write_bundle(out, network, Material(pixels, labels, held_out), recipe.export, provenance, history, clock)
     checkpoints.discard()
 
 

@@ -67,8 +67,8 @@ def _cluster(vectors: Floats, cameras: Integers, own: Neighbours, others: Neighb
         each: DBSCAN(each, min_samples=fewest, metric="precomputed").fit_predict(distances) for each in THRESHOLDS
     }
     spanning = {threshold: _spanning(people, cameras) for threshold, people in trials.items()}
-    counts = {threshold: len(found) for threshold, found in spanning.items()}
-    threshold = max(each for each in THRESHOLDS if counts[each] >= NEAR_PEAK * max(counts.values()))
+    peak = max(map(len, spanning.values()))
+    threshold = max(each for each in THRESHOLDS if len(spanning[each]) >= NEAR_PEAK * peak)
     people = trials[threshold]
     # One walk past one camera is a tidy cluster under any model, so it must not count in favour of a scale.
     telling = np.where(np.isin(people, spanning[threshold]), people, NOBODY)
@@ -76,7 +76,7 @@ def _cluster(vectors: Floats, cameras: Integers, own: Neighbours, others: Neighb
         "neighbours": k,
         "threshold": threshold,
         "clusters": int(people.max()) + 1,
-        "across cameras": counts[threshold] if cameras.any() else 0,
+        "across cameras": len(spanning[threshold]) if cameras.any() else 0,
         "clustered %": round(100 * float(np.mean(people != NOBODY)), 1),
         "separation": round(_separation(vectors, telling), 3),
     }

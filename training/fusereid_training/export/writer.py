@@ -3,7 +3,7 @@
 import copy
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -37,19 +37,27 @@ UNFITTED_WEIGHT = 2.0
 LEAST_COSINE = {"float": 0.9995, "int8": 0.9}
 
 
+class Material(NamedTuple):
+    """What a network learnt from."""
+
+    pixels: Pixels
+    labels: Labels
+    held_out: NDArray[np.bool_]
+    """Marks the crops of people kept out of training."""
+    guessed: bool = False
+    """Whether the people are clusters."""
+
+
 def write_bundle(
     out: Path,
     network: FusedNetwork,
-    pixels: Pixels,
-    labels: Labels,
-    held_out: NDArray[np.bool_],
+    material: Material,
     settings: ExportSettings,
     provenance: dict[str, Any],
     history: History,
     clock: Clock,
-    guessed: bool = False,
 ) -> Manifest:
-    """`held_out` marks the crops of people kept out of training. `guessed` says that the people are clusters."""
+    pixels, labels, held_out, guessed = material
     console.print("Exporting to ONNX")
     run = {"steps": len(history), "minutes": round(clock.elapsed / 60, 1), "device": network.device.type}
     sample = _sample_people(labels, np.flatnonzero(~held_out))
