@@ -4,7 +4,6 @@ torch's version takes only matrices, and timm's always computes in bf16, which c
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,32 +17,29 @@ _QUINTIC = (3.4445, -4.7750, 2.0315)
 
 class Muon(torch.optim.Optimizer):
     def __init__(self, weights: Iterable[Tensor], weight_decay: float) -> None:
-        super().__init__(weights, {"lr": 0.0, "pace": 1, "weight_decay": weight_decay})
+        # Weights of one shape are updated together, since a GPU is slowed by the number of its calls.
+        by_shape: dict[torch.Size, list[Tensor]] = {}
+        for weight in weights:
+            by_shape.setdefault(weight.shape, []).append(weight)
+        groups = [{"params": alike} for alike in by_shape.values()]
+        super().__init__(groups, {"lr": 0.0, "pace": 1, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            # Channels-last weights flatten without a copy.
-            for alike in _by_shape(group["params"]):
-                gradients = torch.stack([weight.grad.permute(0, 2, 3, 1).flatten(1) for weight in alike])
-                state = self.state[alike[0]]
-                if not state:
-                    state["momentum"] = torch.zeros_like(gradients)
-                momentum = state["momentum"].lerp_(gradients, 1 - MOMENTUM)
-                updates = orthogonalise(gradients.lerp_(momentum, MOMENTUM))
-                # Scaled to the size of an AdamW step, so that one learning rate serves both.
-                size = group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5
-                for weight, update in zip(alike, updates, strict=True):
-                    values = weight.permute(0, 2, 3, 1).mul_(1 - group["lr"] * group["weight_decay"])
-                    values.sub_(update.reshape(values.shape), alpha=size)
-
-
-def _by_shape(weights: list[Any]) -> Iterable[list[Any]]:
-    """Weights of one shape are updated together, since a GPU is slowed by the number of its calls."""
-    groups: dict[torch.Size, list[Any]] = {}
-    for weight in weights:
-        groups.setdefault(weight.shape, []).append(weight)
-    return groups.values()
+            alike = group["params"]
+            gradients = torch.stack([weight.grad.permute(0, 2, 3, 1).flatten(1) for weight in alike])
+            state = self.state[alike[0]]
+            if not state:
+                state["momentum"] = torch.zeros_like(gradients)
+            momentum = state["momentum"].lerp_(gradients, 1 - MOMENTUM)
+            updates = orthogonalise(gradients.lerp_(momentum, MOMENTUM))
+            # Scaled to the size of an AdamW step, so that one learning rate serves both.
+            size = group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5
+            for weight, update in zip(alike, updates, strict=True):
+                # Channels-last weights take this order without a copy.
+                values = weight.permute(0, 2, 3, 1).mul_(1 - group["lr"] * group["weight_decay"])
+                values.sub_(update.reshape(values.shape), alpha=size)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
