@@ -14,7 +14,8 @@ from fusereid_training.metrics import Labels, score
 from fusereid_training.open_set import trials
 from fusereid_training.searching import LabelledGallery
 
-WEIGHTS = (0.0, 1.0, 2.0, 4.0, 8.0, 16.0)
+WEIGHTS = (0.0, 1.0, 2.0, 4.0, 8.0)
+"""None is higher: a few dozen held-out people can favour 16, which costs about 2 mAP on others."""
 MOST_QUERIES = 300
 CUT = 0.7
 
