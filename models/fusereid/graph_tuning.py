@@ -43,13 +43,15 @@ def _fold_stem(graph: onnx.GraphProto) -> None:
     constants = {tensor.name: tensor for tensor in graph.initializer}
     made_by = {name: node for node in graph.node for name in node.output}
     read_by = {name: node for node in graph.node for name in node.input}
-    height, width = (side.dim_value for side in graph.input[0].type.tensor_type.shape.dim[1:3])
     convolve = next(node for node in graph.node if node.op_type == "Conv")
     quantise = read_by[convolve.output[0]]
-    if quantise.op_type != "QuantizeLinear" or height % 2 or width % 4:
+    if quantise.op_type != "QuantizeLinear":
         return
+    entry = made_by[made_by[convolve.input[0]].input[0]]
+    images = next(value for value in graph.value_info if value.name == entry.input[0])
+    height, width = (side.dim_value for side in images.type.tensor_type.shape.dim[2:])
     kernel, *per_output = (constants[name] for value in convolve.input[1:] for name in made_by[value].input)
-    if kernel.dims[1:] != [3, 7, 7]:
+    if kernel.dims[1:] != [3, 7, 7] or height % 2 or width % 4:
         return
     weights = numpy_helper.to_array(kernel)
     shifted = np.concatenate([np.pad(weights, [(0, 0)] * 3 + [(left, 5 - left)]) for left in (1, 3)])
@@ -61,18 +63,19 @@ def _fold_stem(graph: onnx.GraphProto) -> None:
     convolve.attribute.extend([helper.make_attribute("strides", [2, 1]), helper.make_attribute("pads", [3, 1, 3, 1])])
 
     # Channels come last in memory, so both changes of shape are free.
-    transpose = next(node for node in graph.node if node.op_type == "Transpose")
     for name, shape in (("folding", [0, 0, -1, 12]), ("unfolding", [0, 0, -1, len(weights)])):
         graph.initializer.append(numpy_helper.from_array(np.array(shape, np.int64), name))
     graph.node.extend(
         [
-            helper.make_node("Reshape", [transpose.input[0], "folding"], ["folded"]),
+            helper.make_node("Transpose", [images.name], ["images.last"], perm=[0, 2, 3, 1]),
+            helper.make_node("Reshape", ["images.last", "folding"], ["folded.last"]),
+            helper.make_node("Transpose", ["folded.last"], ["folded"], perm=[0, 3, 1, 2]),
             helper.make_node("Transpose", ["stem"], ["stem.last"], perm=[0, 2, 3, 1]),
             helper.make_node("Reshape", ["stem.last", "unfolding"], ["unfolded"]),
             helper.make_node("Transpose", ["unfolded"], [quantise.output[0]], perm=[0, 3, 1, 2]),
         ]
     )
-    transpose.input[0], quantise.output[0] = "folded", "stem"
+    entry.input[0], quantise.output[0] = "folded", "stem"
 
 
 def _replace(tensor: TensorProto, values: np.ndarray) -> None:

@@ -3,11 +3,13 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch.optim.swa_utils import update_bn
 
 from fusereid.errors import FusereidError
-from fusereid_training.data.augmentation import with_twins
+from fusereid_training.data.augmentation import augment, with_twins
 from fusereid_training.data.batches import Batches
 from fusereid_training.data.held_out import hold_out
+from fusereid_training.export.gate import favour_parts
 from fusereid_training.losses import SupervisedLoss, attention_loss, identity_loss, triplet_losses
 from fusereid_training.metrics import NOBODY, Labels
 from fusereid_training.muon import orthogonalise
@@ -15,7 +17,14 @@ from fusereid_training.network.fused import FusedNetwork, Outputs
 from fusereid_training.network.fusion import Fusion
 from fusereid_training.network.part_graph import PartGraph
 from fusereid_training.network.part_pooling import PartPooling
-from fusereid_training.recipe import BUILT_IN, LossSettings, NetworkSettings, ScheduleSettings, load_recipe
+from fusereid_training.recipe import (
+    BUILT_IN,
+    AugmentationSettings,
+    LossSettings,
+    NetworkSettings,
+    ScheduleSettings,
+    load_recipe,
+)
 
 SMALL = {"backbone": "resnet10t", "pretrained": False, "height": 64, "width": 32, "dimensions": 16}
 
@@ -31,6 +40,7 @@ def _seeded():
         ({}, 96),
         ({"stages": 4, "height": 72}, 96),
         ({"backbone": "resnet18", "blocks": (1,), "widened": 64, "cubic_pooling": True}, 96),
+        ({"detail": (40, 24)}, 96),
         ({"parts": 1}, 16),
         ({"parts": 0, "fusion": False}, 16),
         ({"global_branch": False, "fusion": False}, 96),
@@ -85,6 +95,24 @@ def test_fusion_lies_between_each_part_and_the_global_feature():
     mix = (Fusion(16)(parts, whole[:, 0]) - whole) / (parts - whole)
     assert 0 < mix.min() < mix.max() < 1
     assert mix.std(1).min() > 0
+
+
+def test_favouring_the_parts_moves_the_descriptor_to_them_and_keeps_it_standardised():
+    network = FusedNetwork(NetworkSettings(**SMALL))
+    pixels = torch.randint(256, (70, 64, 32, 3), dtype=torch.uint8)
+    update_bn([pixels], network)
+    favour_parts(network, 30, pixels.numpy())
+    outputs = network(pixels, fast=True)
+    parts = outputs.linked.flatten(1)
+    torch.testing.assert_close(outputs.descriptor, (parts - parts.mean(0)) / parts.std(0), atol=0.05, rtol=0)
+
+
+def test_a_cut_crop_keeps_its_head_and_loses_up_to_two_fifths_from_below():
+    rows = torch.arange(100, dtype=torch.uint8)[None, :, None, None].expand(400, 100, 8, 3)
+    ends = augment(rows, AugmentationSettings(shift=0, colour=0, erase=0, cut=0.5))[:, [0, -1], 0, 0]
+    assert ends[:, 0].max() < 1
+    assert ends[:, 1].min().item() == pytest.approx(60, abs=2)
+    assert (ends[:, 1] < 98.9).float().mean().item() == pytest.approx(0.5, abs=0.1)
 
 
 def test_the_losses_on_a_case_worked_out_on_paper():

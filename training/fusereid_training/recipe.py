@@ -31,6 +31,8 @@ class NetworkSettings(Section):
     """Pool by the cubic mean (GeM), which favours small strong details, in place of the plain mean."""
     height: int = Field(192, ge=32)
     width: int = Field(96, ge=16)
+    detail: tuple[PositiveInt, PositiveInt] | None = None
+    """A smaller height and width to read crops at. The network enlarges them, so sharp and soft cameras look alike."""
     dimensions: int = Field(256, ge=8)
     """Width of each part and of the global feature."""
     global_branch: bool = True
@@ -51,7 +53,8 @@ class NetworkSettings(Section):
 
     @property
     def size(self) -> tuple[int, int]:
-        return self.height, self.width
+        """Of the crops that the network is given."""
+        return self.detail or (self.height, self.width)
 
 
 class ScheduleSettings(Section):
@@ -79,6 +82,8 @@ class AugmentationSettings(Section):
     """Largest shift and change of scale, as a share of the crop."""
     stretch: float = Field(0, ge=0, le=0.5)
     """Largest change of width alone, as between one detector's boxes and another's."""
+    cut: float = Field(0, ge=0, le=1)
+    """Chance that up to 40% of a crop is cut off from below, as when a desk or the frame's edge hides the legs."""
     twins: float = Field(0, ge=0, lt=1)
     """The share of labelled people drawn with red and blue swapped, who then count as new people."""
     colour: float = Field(0.15, ge=0, le=1)
@@ -143,6 +148,8 @@ class AdaptationSettings(Section):
 class ExportSettings(Section):
     held_out: float = Field(0.04, ge=0, le=0.5)
     """The share of people kept out of training, to fit the ranking and the probabilities on."""
+    favour_parts: float = 0
+    """Added to the logit of the fusion gate. Parts carry over to unseen cameras better than the global feature does."""
     dimensions: int = Field(256, ge=8)
     part_dimensions: int = Field(128, ge=8)
 

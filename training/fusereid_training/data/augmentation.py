@@ -7,6 +7,8 @@ from torch.nn import functional
 from fusereid.imaging import MID_GREY
 from fusereid_training.recipe import AugmentationSettings
 
+MOST_CUT = 0.4
+
 
 def augment(pixels: Tensor, settings: AugmentationSettings) -> Tensor:
     """[B, H, W, 3] bytes → floats in 0..255: flipped, moved, recoloured and partly hidden."""
@@ -34,13 +36,15 @@ def _move(images: Tensor, settings: AugmentationSettings) -> Tensor:
     count = len(images)
     zoom, across, down = _between(-settings.shift, settings.shift, images, 3, count)
     stretch = _between(-settings.stretch, settings.stretch, images, count)
+    lost = _between(0, MOST_CUT, images, count) * (_between(0, 1, images, count) < settings.cut)
     affine = images.new_zeros(count, 2, 3)
     affine[:, 0, 0] = (1 + zoom) * (1 + stretch) * torch.where(_between(0, 1, images, count) < 0.5, -1, 1)
-    affine[:, 1, 1] = 1 + zoom
+    affine[:, 1, 1] = 1 + zoom - lost
     affine[:, 0, 2] = 3 * across  # The grid spans two units, and a crop is narrow.
-    affine[:, 1, 2] = 1.5 * down
+    affine[:, 1, 2] = 1.5 * down - lost
     grid = functional.affine_grid(affine, list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    # Bilinear sampling would leave every training crop softer than those met in use.
+    return functional.grid_sample(images, grid, "bicubic", padding_mode="border", align_corners=False)
 
 
 def _rectangles(images: Tensor, chance: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""Crops decoded once: 55 KB each at 192×96."""
+"""Crops decoded once: 25 KB each at 128×64."""
 
 import math
 import shutil

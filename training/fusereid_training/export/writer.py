@@ -18,6 +18,7 @@ from fusereid.imaging import Pixels
 from fusereid_training.clock import Clock
 from fusereid_training.export.compaction import fit_compaction
 from fusereid_training.export.fitting import fit_ranking
+from fusereid_training.export.gate import favour_parts
 from fusereid_training.export.graph import Exported, halve_storage, to_onnx
 from fusereid_training.export.quantisation import quantise
 from fusereid_training.export.weights import dump_weights
@@ -61,6 +62,7 @@ def write_bundle(
     console.print("Exporting to ONNX")
     run = {"steps": len(history), "minutes": round(clock.elapsed / 60, 1), "device": network.device.type}
     sample = _sample_people(labels, np.flatnonzero(~held_out))
+    favour_parts(network, settings.favour_parts, pixels[sample])
     descriptors, parts = describe_crops(network, pixels[sample])
     model = Exported(
         copy.deepcopy(network).cpu(),

@@ -7,6 +7,7 @@ import torch
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models.resnet import ResNet
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fusereid.errors import FusereidError
 from fusereid_training.recipe import NetworkSettings
@@ -30,6 +31,7 @@ class Backbone(nn.Module):
                 layer.stride = (1, 1)
             elif isinstance(layer, nn.AvgPool2d):
                 layer.kernel_size = layer.stride = 1
+        self.enlarged = (settings.height, settings.width) if settings.detail else None
         self.stem = nn.Sequential(resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool)
         self.stages = nn.Sequential(*stages)
         self.channels = cast(int, resnet.feature_info[settings.stages]["num_chs"])
@@ -44,7 +46,9 @@ class Backbone(nn.Module):
         self.register_buffer("deviation", 255 * torch.tensor(IMAGENET_DEFAULT_STD), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """[B, H, W, 3] in 0..255 → [B, C, H / 16, W / 16]. The permutation leaves it channels-last."""
+        """[B, H, W, 3] in 0..255 → [B, C, height / 16, width / 16]. The permutation leaves it channels-last."""
         images = ((pixels.float() - self.mean) / self.deviation).permute(0, 3, 1, 2)
+        if self.enlarged is not None:
+            images = functional.interpolate(images, self.enlarged, mode="bilinear")
         features: Tensor = self.stages(self.stem(images))
         return features

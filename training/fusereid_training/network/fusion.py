@@ -24,6 +24,10 @@ class Fusion(nn.Module):
         mix = torch.sigmoid(local + self.global_context(both.mean(1))[:, None])
         return mix * parts + (1 - mix) * whole[:, None]
 
+    @torch.no_grad()
+    def favour_parts(self, logit: float) -> None:
+        self.local_context[-1].get_parameter("bias").add_(logit)
+
 
 def _bottleneck(dimensions: int) -> nn.Sequential:
     narrow = dimensions // BOTTLENECK_RATIO
