@@ -48,7 +48,8 @@ class Space:
         if self != model:
             raise FusereidError(
                 f"the gallery {gallery} was embedded by model {self.fingerprint}, and this is model "
-                f"{model.fingerprint}. Serve it with its own --model, or convert it with `fusereid reembed`"
+                f"{model.fingerprint}. Serve it with its own --model, or convert it with `fusereid reembed`, "
+                "as is needed once after an upgrade that changes the shipped model"
             )
 
 
