@@ -14,8 +14,8 @@ from fusereid_training.metrics import Labels, score
 from fusereid_training.open_set import trials
 from fusereid_training.searching import LabelledGallery
 
-WEIGHTS = (0.0, 1.0, 2.0, 4.0, 8.0)
-"""None is higher: a few dozen held-out people can favour 16, which costs about 2 mAP on others."""
+WEIGHTS = (2.0, 4.0, 8.0)
+"""A few dozen held-out people can favour 0 or 16, which do worse on others."""
 MOST_QUERIES = 300
 CUT = 0.7
 
@@ -42,7 +42,7 @@ def _weigh(gallery: LabelledGallery, queries: tuple[Features, Features], labels:
         weight: [score((each[0] + weight * each[1]).argsort(1), labels, gallery.labels) for each in distances]
         for weight in WEIGHTS
     }
-    harmless = [w for w in WEIGHTS if tried[w][0]["mAP"] >= tried[0][0]["mAP"]]
+    harmless = [w for w in WEIGHTS if tried[w][0]["mAP"] >= tried[WEIGHTS[0]][0]["mAP"]]
     weight = max(harmless, key=lambda w: tried[w][0]["mAP"] + tried[w][1]["mAP"])
     scores = dict(zip(("held-out people", "held-out, top 70%"), tried[weight], strict=True))
     return gallery.site.manifest.model_copy(update={"aligned_weight": weight, "scores": scores})
