@@ -19,17 +19,35 @@ def seen(people, cameras, look=0.6, noise=0.5):
     return Features(unit(vectors[:, 0]), unit(vectors[:, 1:]))
 
 
+def right(vectors, people):
+    cosines = vectors @ vectors.T - 2 * np.eye(len(vectors))
+    return np.mean(people[cosines.argmax(1)] == people)
+
+
 def test_taking_out_the_looks_puts_a_person_before_a_camera_without_knowing_the_querys():
     people, cameras = np.indices((150, 2)).reshape(2, -1)
     features = seen(people, cameras, look=1)
     corrected = CameraLooks.fit(features, cameras).remove(features)
 
-    def right(vectors):
-        cosines = vectors @ vectors.T - 2 * np.eye(len(vectors))
-        return np.mean(people[cosines.argmax(1)] == people)
+    assert right(features.embeddings, people) < 0.6
+    assert min(right(corrected.embeddings, people), right(corrected.parts[:, 1], people)) > 0.99
 
-    assert right(features.embeddings) < 0.6
-    assert min(right(corrected.embeddings), right(corrected.parts[:, 1])) > 0.99
+
+def test_what_varies_in_one_camera_alone_is_taken_out_though_it_leaves_the_mean_alone():
+    people, cameras = np.indices((200, 2)).reshape(2, -1)
+    source, plain = np.random.default_rng(1), seen(people, cameras, look=0)
+    backgrounds = source.normal(size=(400, 3)) @ unit(source.normal(size=(3, 128))) * 0.6 * cameras[:, None]
+    features = Features(unit(plain.embeddings + backgrounds), unit(plain.parts + backgrounds[:, None]))
+    corrected = CameraLooks.fit(features, cameras).remove(features)
+    assert right(features.embeddings, people) < 0.8
+    assert min(right(corrected.embeddings, people), right(corrected.parts[:, 1], people)) > 0.99
+
+
+@pytest.mark.parametrize("count", [1, 2, 8])
+def test_cameras_that_differ_only_in_whom_they_saw_lose_no_more_than_their_means(count):
+    people = np.arange(200).repeat(3)
+    looks = CameraLooks.fit(seen(people, people % count, look=0), people % count)
+    assert np.count_nonzero(np.linalg.norm(looks.embeddings[0], axis=1) > 0.01) == count
 
 
 def test_a_camera_that_has_seen_few_people_is_left_alone_however_many_crops_it_has():

@@ -6,7 +6,7 @@ from fusereid_training.export.fitting import _calibrate
 from fusereid_training.metrics import Labels
 
 
-@pytest.mark.parametrize(("copies", "fitted"), [(0, True), (40, False)])
+@pytest.mark.parametrize(("copies", "fitted"), [(0, True), (60, False)])
 def test_no_curve_is_fitted_where_the_nearest_results_are_the_wrong_ones(shipped, copies, fitted):
     source, manifest = np.random.default_rng(0), shipped.manifest
     people, cameras = np.indices((60, 2)).reshape(2, -1)
