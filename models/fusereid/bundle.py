@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from fusereid.errors import FusereidError
 from fusereid.probability import Calibration
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SHIPPED = Path(__file__).with_name("shipped")
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
 Precision = Literal["int8", "float"]
@@ -55,6 +55,8 @@ class Bundle:
             fields = json.loads((folder / MANIFEST).read_bytes())
             if fields["format_version"] == 1:
                 fields = _from_format_1(fields)
+            if fields["format_version"] == 2:  # Format 3 only adds graphs that enlarge their input.
+                fields["format_version"] = 3
             if fields["format_version"] != FORMAT_VERSION:
                 raise FusereidError(
                     f"{folder} has bundle format {fields['format_version']}, and this release reads "

@@ -59,6 +59,12 @@ def test_a_bundle_of_format_1_opens_with_its_curve_as_it_was():
     assert manifest.model_dump(mode="json", exclude=changed) == {k: v for k, v in old.items() if k not in changed}
 
 
+def test_a_bundle_of_format_2_opens_as_it_was():
+    stored = Path(__file__).with_name("formats") / "bundle-2"
+    old = json.loads((stored / MANIFEST).read_text())
+    assert Bundle.open(stored).manifest.model_dump(mode="json") == old | {"format_version": 3}
+
+
 def test_every_convolution_runs_in_int8_with_weights_that_cannot_saturate(shipped, tmp_path):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -79,7 +85,7 @@ def test_every_convolution_runs_in_int8_with_weights_that_cannot_saturate(shippe
     [
         (lambda folder: (folder / MANIFEST).unlink(), "not a model bundle"),
         (lambda folder: (folder / MANIFEST).write_text("{"), "manifest.json is damaged"),
-        (lambda folder: (folder / MANIFEST).write_text(json.dumps({"format_version": 3})), "upgrade fusereid"),
+        (lambda folder: (folder / MANIFEST).write_text(json.dumps({"format_version": 4})), "upgrade fusereid"),
         (lambda folder: (folder / MODELS["int8"]).unlink(), "is missing"),
         (lambda folder: os.truncate(folder / MODELS["int8"], 1000), "checksum differs"),
     ],
