@@ -80,9 +80,9 @@ def test_evaluate_agrees_with_the_server(fusereid, tiny, tmp_path):
 
 
 def test_a_recipe_with_every_extra_trains_exports_and_reloads(sources, tiny_recipe, tmp_path):
-    extras = '"resnet18"\nblocks = [1, 1]\nwidened = 64\ncubic_pooling = true\ndrop_path = 0.1'
+    extras = '"resnet18"\nblocks = [1, 1]\nwidened = 64\ncubic_pooling = true\ndrop_path = 0.1\ndetail = [41, 23]'
     text = tiny_recipe.read_text().replace('"resnet10t"', extras).replace("epochs = 10", "epochs = 2")
-    (recipe := tmp_path / "extras.toml").write_text(f"{text}[augmentation]\ntwins = 0.4\nstretch = 0.15")
+    (recipe := tmp_path / "extras.toml").write_text(f"{text}[augmentation]\ntwins = 0.4\nstretch = 0.15\ncut = 0.1")
     train(sources[:1], load_recipe(str(recipe)), tmp_path / "out", Clock(None))
 
     bundle = Bundle.open(tmp_path / "out")
