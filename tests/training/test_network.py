@@ -65,7 +65,7 @@ def test_each_ablation_trains_every_weight_and_embeds_independently_of_its_batch
 
 
 def test_stripes_share_a_row_that_they_do_not_divide():
-    rows = torch.tensor([0.0, 3, 6]).view(1, 1, 3, 1)
+    rows = torch.tensor([0.0, 3, 6]).view(1, 3, 1, 1)
     assert PartPooling(1, 3, 2, refined=True)(rows).flatten().tolist() == pytest.approx([1, 5], abs=1e-4)
 
 
@@ -73,7 +73,7 @@ def test_refinement_moves_a_position_to_the_part_that_it_resembles():
     pooling = PartPooling(1, 4, 2, refined=True)
     pooling.classifier.weight.data = torch.tensor([[50.0], [-50.0]])
     pooling.refine(True)
-    rows = torch.tensor([1.0, -1, -1, -1]).view(1, 1, 4, 1)
+    rows = torch.tensor([1.0, -1, -1, -1]).view(1, 4, 1, 1)
     assert pooling(rows).flatten().tolist() == pytest.approx([1, -1], abs=1e-4)
 
 

@@ -45,12 +45,12 @@ class FusedNetwork(nn.Module):
         """Take [B, H, W, 3] pixels in 0..255. `fast` lets the backbone use bf16; the heads never do."""
         with fast_precision(pixels.device, fast):
             features = self.backbone(pixels)
-        features = features.float()
+        features = features.permute(0, 2, 3, 1).float()  # As they lie in memory.
         if self.settings.cubic_pooling:
-            features = features * features * features
+            features = features**3
         branches = []
         if self.whole is not None:
-            parts = linked = self.whole(self._root(features.mean((2, 3))))[:, None]
+            parts = linked = self.whole(self._root(features.mean((1, 2))))[:, None]
             branches.append(linked)
         if self.pooling is not None and self.part is not None:
             parts = self.part(self._root(self.pooling(features)).flatten(0, 1)).unflatten(0, (-1, self.settings.parts))
@@ -60,7 +60,8 @@ class FusedNetwork(nn.Module):
         return Outputs(self.neck(fused.flatten(1)), parts, linked)
 
     def _root(self, pooled: Tensor) -> Tensor:
-        return (pooled + 1e-6).pow(1 / 3) if self.settings.cubic_pooling else pooled
+        # ONNX Runtime vectorises these two, and not a fractional power.
+        return ((pooled + 1e-6).log() / 3).exp() if self.settings.cubic_pooling else pooled
 
 
 def _projection(channels: int, dimensions: int) -> nn.Sequential:

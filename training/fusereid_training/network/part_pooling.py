@@ -28,9 +28,9 @@ class PartPooling(nn.Module):
         self.refinement.fill_(float(on))
 
     def forward(self, features: Tensor) -> Tensor:
-        """[B, C, H, W] → [B, P, C]"""
-        positions = features.flatten(2).transpose(1, 2)  # [B, HW, C]
-        shares = self.stripes.repeat_interleave(features.shape[3], 0)  # [HW, P]
+        """[B, H, W, C] → [B, P, C]"""
+        positions = features.flatten(1, 2)  # [B, HW, C]
+        shares = self.stripes.repeat_interleave(features.shape[2], 0)  # [HW, P]
         if self.classifier is not None:
             logits = self.classifier(positions) / positions.shape[-1] ** 0.5
             shares = torch.lerp(shares, (logits + (shares + 0.02).log()).softmax(-1), self.refinement)
