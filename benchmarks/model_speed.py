@@ -3,6 +3,7 @@
 usage: python benchmarks/model_speed.py DIR [--model BUNDLE] [--device cuda] [--peer FILE.onnx]...
 
 A peer takes floats as [batch, 3, height, width]. It gets the best of its batch sizes and ways to use the cores.
+A line that names only a precision is in the server's batches.
 """
 
 import argparse
@@ -67,6 +68,7 @@ def main() -> None:
     for precision in ("float", "int8" if given.device == "cpu" else "half"):
         embedder = Embedder.open(bundle, given.device, precision)
         trials[f"{precision}, one crop at a time"] = partial(rate, partial(embedder.run, pixels[:1], alone=True), 1)
+        trials[f"{precision}, batches of 16"] = partial(rate, partial(embedder.run, pixels[:16]), 16, embedder.workers)
         trials[precision] = partial(throughput, embedder, pixels)
     turns = [[trial() for trial in trials.values()] for _ in range(TURNS)]
     medians = [statistics.median(seen) for seen in zip(*turns, strict=True)]
