@@ -50,13 +50,13 @@ def groups(crops: Columns, by: GroupBy, rows: Integers | slice = slice(None)) ->
     return np.where(labels == UNLABELLED, crops["row"][rows], shared)
 
 
-def nearest(cosines: Floats, count: int, group: Integers | None) -> Integers:
+def nearest(cosines: Floats, count: int, group: Integers | None, per_group: int = CROPS_PER_GROUP) -> Integers:
     """The positions of the `count` highest cosines, in no order."""
     distances = -cosines
     if group is not None:
         order = np.lexsort((distances, group))
         place_in_group = np.arange(len(group)) - np.searchsorted(group[order], group[order])
-        distances[order[place_in_group >= CROPS_PER_GROUP]] = np.inf
+        distances[order[place_in_group >= per_group]] = np.inf
     best = np.argpartition(distances, count)[:count] if len(distances) > count else np.arange(len(distances))
     return best[distances[best] < np.inf]
 

@@ -20,6 +20,8 @@ NARROW = 2000
 EFFORT = 128
 SPARE = 0.1
 """Redis rounds vectors its own way, so this share more are read, and scored again."""
+PER_GROUP = selection.CROPS_PER_GROUP + 1
+"""Likewise one more of each group."""
 
 
 def shortlist(store: Store, size: int, probe: Floats, count: int, wanted: Filter, by: GroupBy | None) -> Shortlist:
@@ -32,7 +34,8 @@ def shortlist(store: Store, size: int, probe: Floats, count: int, wanted: Filter
     if effort is not None and wanted.conditions() and most <= NARROW:
         handles = np.concatenate(list(store.matching(wanted)))
     else:
-        handles = _search(store, probe, math.ceil(count * (1 + SPARE)), wanted, by, effort)
+        room = (1 + SPARE) * (PER_GROUP / selection.CROPS_PER_GROUP if by else 1)
+        handles = _search(store, probe, math.ceil(count * room), wanted, by, effort)
     found = fetch(store, handles)
     # Labels may have changed since the search, and its filter compared only part of each key.
     kept = np.flatnonzero(selection.inside(found.entries, wanted))
@@ -71,7 +74,7 @@ def _search(store: Store, probe: Floats, count: int, wanted: Filter, by: GroupBy
         replies = store.ask_all(command)
         handles = to_handles([member for reply in replies for member in reply[::2]])
         scores = np.array([float(score) for reply in replies for score in reply[1::2]], np.float32)
-        best = selection.nearest(scores, count, selection.groups(handles, by) if by else None)
+        best = selection.nearest(scores, count, selection.groups(handles, by) if by else None, PER_GROUP)
         unseen = [float(reply[-1]) for reply in replies if len(reply) == 2 * asked]
         if not unseen or (len(best) == count and np.float32(max(unseen)) <= scores[best].min()):
             return handles[best]
