@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from fusereid.bundle import Bundle
 from fusereid.console import console
 from fusereid.features import Integers
@@ -49,7 +51,7 @@ def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock)
         "target": describe(crops),
         "recipe": recipe.model_dump(include={"seed", "schedule", "augmentation", "adaptation", "export"}),
     }
-    material = Material(task.pixels, task.labels, task.held_out, guessed=True)
+    material = Material(task.pixels, task.labels, task.held_out, np.zeros(len(task.pixels), int), guessed=True)
     write_bundle(out, task.teacher, material, recipe.export, provenance, history, clock)
     checkpoints.discard()
     console.print("To use it, stop the server, then give it as --model to `fusereid reembed` and to `fusereid serve`")

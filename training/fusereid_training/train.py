@@ -72,7 +72,8 @@ def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock, targ
         "target": describe(site) if site else None,
         "recipe": recipe.model_dump(),
     }
-    write_bundle(out, network, Material(pixels, labels, held_out), recipe.export, provenance, history, clock)
+    sites = np.repeat(np.arange(len(found)), [len(each) for each in found])
+    write_bundle(out, network, Material(pixels, labels, held_out, sites), recipe.export, provenance, history, clock)
     checkpoints.discard()
 
 

@@ -1,11 +1,12 @@
 """Fitting the re-rank weight and the probability curve, on people whom the network never trained on."""
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
+from numpy.typing import NDArray
+from scipy.optimize import minimize
 
 from fusereid.bundle import Manifest
 from fusereid.embedder import Embedder
-from fusereid.features import Features
+from fusereid.features import Features, Integers
 from fusereid.imaging import Pixels, keep_top
 from fusereid.probability import Calibration, median
 from fusereid.ranking import rank
@@ -18,9 +19,13 @@ WEIGHTS = (2.0, 4.0, 8.0)
 """A few dozen held-out people can favour 0 or 16, which do worse on others."""
 MOST_QUERIES = 300
 CUT = 0.7
+RIDGE = 5e-4
+"""Keeps the curve's slope finite when no trial goes wrong."""
 
 
-def fit_ranking(manifest: Manifest, embedder: Embedder, pixels: Pixels, labels: Labels, guessed: bool) -> Manifest:
+def fit_ranking(
+    manifest: Manifest, embedder: Embedder, pixels: Pixels, labels: Labels, sites: Integers, guessed: bool
+) -> Manifest:
     """`pixels` are the held-out crops, among distractors labelled `NOBODY`.
 
     `guessed` people are clusters of global features. They favour the global distance, so they fit only the curve.
@@ -32,7 +37,7 @@ def fit_ranking(manifest: Manifest, embedder: Embedder, pixels: Pixels, labels: 
     if not guessed:
         cut = embedder.embed(pixels[rows], lambda crop: keep_top(crop, CUT))
         manifest = _weigh(LabelledGallery.of(manifest, features, labels), (features[rows], cut), labels[rows])
-    return manifest.model_copy(update={"calibration": _calibrate(manifest, features, labels)})
+    return manifest.model_copy(update={"calibration": _calibrate(manifest, features, labels, sites)})
 
 
 def _weigh(gallery: LabelledGallery, queries: tuple[Features, Features], labels: Labels) -> Manifest:
@@ -57,20 +62,27 @@ def _distances(queries: Features, gallery: Features) -> np.ndarray:
     return distances
 
 
-def _calibrate(manifest: Manifest, features: Features, labels: Labels) -> Calibration | None:
-    """Fitted on top results, with half of the queries of someone who is not in the gallery."""
-    shares, right = [], []
-    for trial in trials(manifest, (features, labels), (features, labels)):
-        shares.append(trial.answer.own_distance[:1] / median(trial.site.stranger_distances(trial.answer.query)))
-        right.append(trial.right)
-    if not any(right):
+def _calibrate(manifest: Manifest, features: Features, labels: Labels, sites: Integers) -> Calibration | None:
+    """Fitted on top results, with half of the queries of someone who is not in the gallery.
+
+    Each site is a gallery of its own: another's crops are too unlike its people to count as rivals.
+    """
+    sizes = np.bincount(sites)
+    tried, strangers = [], []
+    for site in np.unique(sites[labels.matchable(labels)]):
+        crops = features[np.flatnonzero(sites == site)], labels[sites == site]
+        for trial in trials(manifest, crops, crops):
+            strangers.append(median(trial.site.stranger_distances(trial.answer.query)))
+            tried.append((trial.answer.own_distance[0] / strangers[-1], sizes[site] / sizes.max(), trial.right))
+    shares, fullness, right = np.array(tried, np.float64).reshape(-1, 3).T
+    if not right.any():
         return None
-    gallery = LabelledGallery.of(manifest, features, labels)
-    asked = (gallery.corrected[row : row + 1] for row in spread_over(len(features), MOST_QUERIES))
-    stranger = float(np.mean([median(gallery.site.stranger_distances(query)) for query in asked]))
-    curve = LogisticRegression(C=1000, solver="newton-cholesky").fit(np.array(shares, np.float64), right)
-    if curve.coef_[0, 0] >= 0:  # Nearer crops were no likelier to be right.
+
+    def loss(curve: NDArray[np.float64]) -> float:
+        odds = curve[0] + curve[1] * shares - np.log(fullness)
+        return float((np.logaddexp(0, odds) - right * odds).sum() + RIDGE * curve[1] ** 2)
+
+    intercept, slope = minimize(loss, np.zeros(2)).x
+    if slope >= 0:  # Nearer crops were no likelier to be right.
         return None
-    return Calibration(
-        intercept=curve.intercept_[0], slope=curve.coef_[0, 0], gallery_size=len(features), stranger=stranger
-    )
+    return Calibration(intercept=intercept, slope=slope, gallery_size=sizes.max(), stranger=np.mean(strangers))

@@ -13,6 +13,7 @@ from fusereid.bundle import MANIFEST, MODELS, WEIGHTS, Manifest, Precision, chec
 from fusereid.console import console
 from fusereid.embedder import Embedder
 from fusereid.errors import FusereidError
+from fusereid.features import Integers
 from fusereid.files import new_folder
 from fusereid.imaging import Pixels
 from fusereid_training.clock import Clock
@@ -45,6 +46,8 @@ class Material(NamedTuple):
     labels: Labels
     held_out: NDArray[np.bool_]
     """Marks the crops of people kept out of training."""
+    sites: Integers
+    """Which source each crop is from, counting from zero."""
     guessed: bool = False
     """Whether the people are clusters."""
 
@@ -58,7 +61,7 @@ def write_bundle(
     history: History,
     clock: Clock,
 ) -> Manifest:
-    pixels, labels, held_out, guessed = material
+    pixels, labels, held_out, sites, guessed = material
     console.print("Exporting to ONNX")
     run = {"steps": len(history), "minutes": round(clock.elapsed / 60, 1), "device": network.device.type}
     sample = _sample_people(labels, np.flatnonzero(~held_out))
@@ -94,7 +97,8 @@ def write_bundle(
         scores={},
     )
     rows = np.concatenate([np.flatnonzero(held_out), sample])
-    manifest = fit_ranking(manifest, embedders["int8"], pixels[rows], labels.hiding(~held_out)[rows], guessed)
+    known = labels.hiding(~held_out)
+    manifest = fit_ranking(manifest, embedders["int8"], pixels[rows], known[rows], sites[rows], guessed)
     with new_folder(out) as folder:
         for name, data in (files | {"loss.png": loss_plot(history)}).items():
             (folder / name).write_bytes(data)
