@@ -11,7 +11,7 @@ PRIOR_CROPS = 20
 """A gallery of about this many crops is half believed: so few may all be the person sought."""
 NEAREST_STRANGERS = 0.6
 """A median under this share of the usual one is of a gallery that is mostly the person sought."""
-SPARSENESS = 0.3
+SPARSENESS = 0.6
 """Below the fitted size, the odds rise by this power of the ratio. Fewer crops means fewer of the person sought too."""
 
 

@@ -100,7 +100,7 @@ def test_min_probability_cuts_the_list(site):
 
 def test_someone_who_is_not_there_gets_no_confident_match(site):
     assert site(min_probability=0.9)[0]["person_id"] == "p3"
-    assert [site(drawn_jpeg(person, 5), min_probability=0.9) for person in range(50, 60)].count([]) >= 9
+    assert [site(drawn_jpeg(person, 5), min_probability=0.9) for person in range(50, 110)].count([]) >= 54
 
 
 def test_compare_says_what_a_query_says(site, http):
