@@ -11,8 +11,8 @@ PRIOR_CROPS = 20
 """A gallery of about this many crops is half believed: so few may all be the person sought."""
 NEAREST_STRANGERS = 0.6
 """A median under this share of the usual one is of a gallery that is mostly the person sought."""
-SPARSENESS = 0.6
-"""Below the fitted size, the odds rise by this power of the ratio. Fewer crops means fewer of the person sought too."""
+SPARSENESS = 0.02
+"""Below the fitted size, the nearest stranger's share moves out by this much each time the gallery shrinks e-fold."""
 
 
 def median(distances: Floats) -> float:
@@ -38,6 +38,7 @@ class Calibration(BaseModel):
             stranger += (median(sampled) - stranger) * len(sampled) / (len(sampled) + PRIOR_CROPS)
         share = distance / max(stranger, NEAREST_STRANGERS * self.stranger)
         crowding = math.log(max(1, gallery_size) / self.gallery_size)
-        odds = self.intercept + self.slope * share - max(crowding, SPARSENESS * crowding)
+        power = 1 if crowding > 0 else min(1, -self.slope * SPARSENESS)
+        odds = self.intercept + self.slope * share - power * crowding
         chance: Floats = (1 + np.tanh(odds / 2)) / 2
         return chance

@@ -65,8 +65,8 @@ def test_the_probe_shortlists_in_the_corrected_order():
     assert np.corrcoef(features.embeddings @ looks.probe(corrected[0]), corrected @ corrected[0])[0, 1] > 0.98
 
 
-def odds(distance, size, sampled):
-    (chance,) = CURVE.probability(np.float32([distance]), size, np.float32(sampled))
+def odds(distance, size, sampled, curve=CURVE):
+    (chance,) = curve.probability(np.float32([distance]), size, np.float32(sampled))
     return chance / (1 - chance)
 
 
@@ -77,3 +77,9 @@ def test_probabilities_on_cases_worked_out_on_paper():
     assert odds(8, 1000, [8] * 180) == pytest.approx(np.exp(-4.39), rel=1e-2)
     assert odds(8, 1000, [3] * 60 + [10] * 120) == pytest.approx(1, rel=1e-3)
     assert odds(3, 1000, [3] * 180) > 100
+
+
+@pytest.mark.parametrize(("slope", "raised"), [(-12.5, 100**0.25), (-25, 10), (-100, 100)])
+def test_a_small_gallery_raises_a_weak_models_odds_less_than_a_strong_ones(slope, raised):
+    curve = Calibration(intercept=-0.8 * slope, slope=slope, gallery_size=1000, stranger=10)
+    assert odds(8, 10, [10] * 10, curve) == pytest.approx(raised, rel=1e-2)
