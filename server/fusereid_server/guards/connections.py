@@ -12,7 +12,7 @@ class ClosesWhenSilent(HttpToolsProtocol):
         super().connection_made(transport)
         self._start_timer()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(data)
         self._start_timer()
 
