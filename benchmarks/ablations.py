@@ -9,8 +9,8 @@ stripped, and its test split is scored. Finished rows are kept in WORK, so repea
 import argparse
 from pathlib import Path
 
-from fusereid.folders import find_crops
-from fusereid.processors import one_blas_thread
+from fusereid.datasets.folders import find_crops
+from fusereid.machine.cores import one_blas_thread
 from transfer import learn, scores, strip_labels
 
 GAP = "parts = 0\nfusion = false"

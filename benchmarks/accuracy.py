@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fusereid.crop import Crop
-from fusereid.folders import find_split
-from fusereid.ranking import MAX_TOP_K
+from fusereid.datasets.crop import Crop
+from fusereid.datasets.folders import find_split
+from fusereid.search.ranking import MAX_TOP_K
 from fusereid_client import Client
-from fusereid_training.metrics import Labels, score
+from fusereid_training.evaluation.metrics import Labels, score
 from harness import Server, post
 from redis_nodes import Cluster
 

@@ -12,12 +12,12 @@ import time
 import numpy as np
 import torch
 
-from fusereid.bundle import Bundle
-from fusereid.features import unit
-from fusereid_training.adaptation.self_training import SelfTraining
+from fusereid.model.bundle import Bundle
+from fusereid.model.features import unit
 from fusereid_training.export.weights import load_network
-from fusereid_training.precision import prepare_torch
+from fusereid_training.loop.precision import prepare_torch
 from fusereid_training.recipe import load_recipe
+from fusereid_training.tasks.adaptation.self_training import SelfTraining
 
 
 def main(count: int) -> None:

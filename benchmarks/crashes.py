@@ -15,7 +15,7 @@ from pathlib import Path
 
 import httpx
 
-from fusereid.drawn import drawn_jpeg
+from fusereid.datasets.drawn import drawn_jpeg
 from harness import Server, all_records, folder_bytes, post
 
 WORKERS = 4

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 
 from crashes import Ledger, check
-from fusereid.drawn import drawn_jpeg
+from fusereid.datasets.drawn import drawn_jpeg
 from fusereid_server.gallery.redis.batches import ABANDONED_SECONDS
 from harness import Server, post
 from redis_nodes import Cluster, wait_until

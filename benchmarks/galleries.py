@@ -14,14 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
-from fusereid.bundle import Bundle
-from fusereid.embedder import Embedder
-from fusereid.features import Features, unit
-from fusereid.files import new_folder
-from fusereid.folders import GALLERY, TRAIN, find_crops
+from fusereid.datasets.folders import GALLERY, TRAIN, find_crops
+from fusereid.machine.files import new_folder
+from fusereid.model.bundle import Bundle
+from fusereid.model.embedder import Embedder
+from fusereid.model.features import Features, unit
 from fusereid_server.gallery.crops import Upload
 from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
-from fusereid_training.metrics import Labels
+from fusereid_training.evaluation.metrics import Labels
 
 CROPS_PER_PERSON = 20
 

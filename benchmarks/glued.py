@@ -20,9 +20,9 @@ import uvicorn
 from fastapi import FastAPI, Form, UploadFile
 from PIL import Image
 
-from fusereid.alignment import aligned_distance, chord
-from fusereid.embedder import onnxruntime  # With its telemetry off.
-from fusereid.features import unit
+from fusereid.model.embedder import onnxruntime  # With its telemetry off.
+from fusereid.model.features import unit
+from fusereid.search.alignment import aligned_distance, chord
 
 SIZE = (256, 128)
 MEAN, DEVIATION = np.float32([123.7, 116.3, 103.5]), np.float32([58.4, 57.1, 57.4])

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fusereid.bundle import Bundle
-from fusereid.embedder import Embedder, onnxruntime
-from fusereid.folders import GALLERY, find_crops
-from fusereid.processors import usable_cores
+from fusereid.datasets.folders import GALLERY, find_crops
+from fusereid.machine.cores import usable_cores
+from fusereid.model.bundle import Bundle
+from fusereid.model.embedder import Embedder, onnxruntime
 
 TURNS = 5
 

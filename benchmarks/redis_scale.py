@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fusereid.bundle import Bundle
-from fusereid.embedder import Embedder
-from fusereid.folders import find_split
+from fusereid.datasets.folders import find_split
+from fusereid.model.bundle import Bundle
+from fusereid.model.embedder import Embedder
 from fusereid.schemas import QueryOptions
 from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
 from fusereid_server.gallery.migration import migrate

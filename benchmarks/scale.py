@@ -12,13 +12,13 @@ from pathlib import Path
 import faiss
 import numpy as np
 
-from fusereid.bundle import Bundle
-from fusereid.features import Features
-from fusereid.folders import QUERY, find_split
-from fusereid.processors import usable_cores
+from fusereid.datasets.folders import QUERY, find_split
+from fusereid.machine.cores import usable_cores
+from fusereid.model.bundle import Bundle
+from fusereid.model.features import Features
 from fusereid.schemas import QueryOptions
 from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
-from fusereid_training.metrics import NOBODY, Labels, score
+from fusereid_training.evaluation.metrics import NOBODY, Labels, score
 from galleries import embedded, made_gallery
 from harness import Server, post
 

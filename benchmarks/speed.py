@@ -22,9 +22,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import glued
-from fusereid.bundle import MANIFEST, Bundle
-from fusereid.embedder import Embedder
-from fusereid.folders import GALLERY, QUERY, find_crops
+from fusereid.datasets.folders import GALLERY, QUERY, find_crops
+from fusereid.model.bundle import MANIFEST, Bundle
+from fusereid.model.embedder import Embedder
 from fusereid_client import Client
 from galleries import made_gallery
 from harness import Server, run_fusereid

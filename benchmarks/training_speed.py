@@ -11,17 +11,17 @@ from pathlib import Path
 
 import torch
 
-from fusereid.bundle import Bundle
-from fusereid.console import console
-from fusereid.folders import find_crops
-from fusereid_training import trainer
-from fusereid_training.adaptation.self_training import SelfTraining
+from fusereid.datasets.folders import find_crops
+from fusereid.model.bundle import Bundle
+from fusereid.terminal.console import console
 from fusereid_training.data.pixels import load_pixels
+from fusereid_training.evaluation.metrics import Labels
 from fusereid_training.export.weights import load_network
-from fusereid_training.metrics import Labels
-from fusereid_training.precision import prepare_torch
+from fusereid_training.loop import trainer
+from fusereid_training.loop.precision import prepare_torch
 from fusereid_training.recipe import Recipe
-from fusereid_training.supervised import Supervised
+from fusereid_training.tasks.adaptation.self_training import SelfTraining
+from fusereid_training.tasks.supervised import Supervised
 
 RECIPE = Recipe()
 

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fusereid.bundle import Bundle
-from fusereid.crop import Crop
-from fusereid.embedder import Embedder
-from fusereid.folders import find_crops, find_split
-from fusereid.processors import one_blas_thread
-from fusereid_training.evaluation import Evaluation
+from fusereid.datasets.crop import Crop
+from fusereid.datasets.folders import find_crops, find_split
+from fusereid.machine.cores import one_blas_thread
+from fusereid.model.bundle import Bundle
+from fusereid.model.embedder import Embedder
+from fusereid_training.evaluation.scoring import Evaluation
 from harness import run_fusereid
 
 

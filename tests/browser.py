@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from fusereid.drawn import draw_person
+from fusereid.datasets.drawn import draw_person
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

@@ -1,9 +1,9 @@
 import pytest
 from hypothesis import settings
 
-from fusereid.bundle import Bundle
-from fusereid.drawn import write_people
-from fusereid.embedder import Embedder
+from fusereid.datasets.drawn import write_people
+from fusereid.model.bundle import Bundle
+from fusereid.model.embedder import Embedder
 from harness import Server, run_fusereid
 from redis_nodes import Cluster, Node, has_redis_8
 
@@ -130,4 +130,4 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(items):
     """Training goes first: even idle, the servers that later tests share would slow torch's threads down."""
-    items.sort(key=lambda item: item.path.parent.name != "training" and item.path.name != "test_examples.py")
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/training") and item.path.name != "test_examples.py")

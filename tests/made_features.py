@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fusereid.bundle import Manifest
-from fusereid.features import Features, unit
+from fusereid.model.bundle import Manifest
+from fusereid.model.features import Features, unit
 
 MANIFEST = Manifest(
     size=(128, 64),

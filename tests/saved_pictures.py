@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from fusereid.drawn import draw_person
+from fusereid.datasets.drawn import draw_person
 
 CLEAN = draw_person(3, 0)
 _GREY = np.asarray(CLEAN.convert("L")).astype(np.uint16)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from fusereid.drawn import drawn_jpeg, write_people
+from fusereid.datasets.drawn import drawn_jpeg, write_people
 from fusereid_training.recipe import load_recipe
 from harness import Server, run_fusereid
 from redis_nodes import PASSWORD
@@ -28,7 +28,7 @@ PAGES = [
 COVERED_ELSEWHERE = re.compile(r"pip install|docker |^\./check|^torchrun")
 TRACKER = """
 import numpy as np
-from fusereid.drawn import draw_person
+from fusereid.datasets.drawn import draw_person
 
 def frames():
     for shot in range(11):

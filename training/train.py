@@ -2,7 +2,7 @@
 
 import sys
 
-from fusereid.cli import main
+from fusereid.terminal.cli import main
 
 if __name__ == "__main__":
     main(["train", *sys.argv[1:]])

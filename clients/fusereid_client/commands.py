@@ -19,8 +19,8 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 
 def index(folder: Annotated[Path, typer.Argument(metavar="DIR")], url: Url = DEFAULT_URL, key: Key = None) -> None:
     """Add a folder or CSV of crops to a server's gallery. Running it again adds only what is new."""
-    from fusereid.console import console
-    from fusereid.folders import GALLERY, describe, find_crops
+    from fusereid.datasets.folders import GALLERY, describe, find_crops
+    from fusereid.terminal.console import console
     from fusereid_client.client import Client
     from fusereid_client.indexing import index_crops
 
@@ -50,7 +50,7 @@ def query(
     key: Key = None,
 ) -> None:
     """Show where else a person was seen."""
-    from fusereid.results_table import print_matches
+    from fusereid.terminal.results_table import print_matches
     from fusereid_client.client import Client
 
     options = _given(cameras=cameras, exclude_cameras=exclude_cameras, since=since, until=until, expand=expand or None)
@@ -100,7 +100,7 @@ def erase(
 
 def stats(as_json: AsJson = False, url: Url = DEFAULT_URL, key: Key = None) -> None:
     """Show a server's model, and how many crops each camera has."""
-    from fusereid.results_table import print_stats
+    from fusereid.terminal.results_table import print_stats
     from fusereid_client.client import Client
 
     with Client(url, key) as client:

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
-from fusereid.console import console, progress_bar
-from fusereid.crop import Crop
+from fusereid.datasets.crop import Crop
 from fusereid.errors import ImageError
 from fusereid.schemas import MAX_REQUEST_BYTES
+from fusereid.terminal.console import console, progress_bar
 from fusereid_client.calls import BATCH
 from fusereid_client.client import Client, ServerError
 

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from fusereid.crop import Crop
+from fusereid.datasets.crop import Crop
 from fusereid.errors import ImageError
-from fusereid.imaging import open_image, upright_rgb
+from fusereid.model.imaging import open_image, upright_rgb
 
 Picture = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 Pictures = Picture | Sequence[Picture]

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fusereid.contact_sheet import captioned, contact_sheet, framed
 from fusereid.errors import FusereidError
-from fusereid.files import owner_only
-from fusereid.imaging import decode
+from fusereid.machine.files import owner_only
+from fusereid.model.imaging import decode
 from fusereid.schemas import Match
+from fusereid.terminal.contact_sheet import captioned, contact_sheet, framed
 from fusereid_client.client import Client
 
 SIZE = (224, 112)

@@ -1,3 +1,3 @@
-from fusereid.cli import main
+from fusereid.terminal.cli import main
 
 main()

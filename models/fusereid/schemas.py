@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -15,19 +14,14 @@ from pydantic import (
     model_validator,
 )
 
-from fusereid.ranking import MAX_TOP_K
+from fusereid.labels import Camera, Label, Name, OptionalLabel
+from fusereid.search.ranking import MAX_TOP_K
 from fusereid.times import parse_time
 
 MAX_IMAGES = 256
 """In one request."""
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_REQUEST_PIXELS = 128_000_000
-
-
-def _no_comma(name: str) -> str:
-    if "," in name:
-        raise ValueError("a camera's name cannot hold a comma, which separates cameras in filters")
-    return name
 
 
 def _split(values: Any) -> Any:
@@ -37,11 +31,7 @@ def _split(values: Any) -> Any:
 
 
 CropId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@~=+-]*$", max_length=200)]
-Label = Annotated[
-    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")
-]
-Camera = Annotated[Label, AfterValidator(_no_comma)]
-Cameras = Annotated[list[Label], BeforeValidator(_split), Field(max_length=1000)]
+Cameras = Annotated[list[Name], BeforeValidator(_split), Field(max_length=1000)]
 Moment = Annotated[
     datetime,
     BeforeValidator(lambda value: parse_time(str(value))),
@@ -88,8 +78,8 @@ class QueryOptions(Filter):
 class Labelling(Request):
     """A field that is left out stays as it is, and null clears it."""
 
-    person_id: Label | None = None
-    track_id: Label | None = None
+    person_id: OptionalLabel = None
+    track_id: OptionalLabel = None
 
 
 class Record(BaseModel):

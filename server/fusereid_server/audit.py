@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from fusereid.files import owner_only
+from fusereid.machine.files import owner_only
 
 log = logging.getLogger(__name__)
 _PERSONAL = {"id", "person_id", "track_id"}

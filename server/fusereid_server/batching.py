@@ -5,9 +5,9 @@ from collections import deque
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from fusereid.embedder import Embedder
-from fusereid.features import Features
-from fusereid.imaging import Pixels
+from fusereid.model.embedder import Embedder
+from fusereid.model.features import Features
+from fusereid.model.imaging import Pixels
 
 URGENT_IN_A_ROW = 3
 """Queries go first, but after this many batches of them, one of uploads gets its turn."""

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fusereid.cli import DeviceOption, ModelOption
+from fusereid.terminal.cli import DeviceOption, ModelOption
 
 GalleryOption = Annotated[
     str, typer.Option(metavar="DIR|URL", envvar="FUSEREID_GALLERY", help="The gallery's folder, or redis://…")
@@ -57,8 +57,8 @@ def restore(backup: Path, gallery: FolderOption = DEFAULT_GALLERY) -> None:
 
 def reembed(gallery: GalleryOption = DEFAULT_GALLERY, model: ModelOption = None, device: DeviceOption = "auto") -> None:
     """Move a gallery to another model. Stop a folder's server first. Repeat the command to resume."""
-    from fusereid.bundle import Bundle
-    from fusereid.embedder import Embedder
+    from fusereid.model.bundle import Bundle
+    from fusereid.model.embedder import Embedder
     from fusereid_server.gallery import locations
 
     bundle = Bundle.open(model)

@@ -7,9 +7,9 @@ import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from fusereid.drawn import drawn_jpeg
-from fusereid.results_table import print_matches
+from fusereid.datasets.drawn import drawn_jpeg
 from fusereid.schemas import QueryOptions
+from fusereid.terminal.results_table import print_matches
 from fusereid_server.gallery.crops import Upload
 from fusereid_server.inference import Picture
 from fusereid_server.service import Service

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from PIL.Image import Image
 
-from fusereid.embedder import Embedder
 from fusereid.errors import ImageError, ImageTooLargeError
-from fusereid.features import Features
-from fusereid.imaging import Pixels, Size, open_image, pixels_of
-from fusereid.processors import usable_cores
+from fusereid.machine.cores import usable_cores
+from fusereid.model.embedder import Embedder
+from fusereid.model.features import Features
+from fusereid.model.imaging import Pixels, Size, open_image, pixels_of
 from fusereid.schemas import MAX_REQUEST_PIXELS
 from fusereid_server.batching import Batcher
 from fusereid_server.refusals import about_image

@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from fusereid.bundle import Bundle
-from fusereid.embedder import Embedder
-from fusereid.features import Features
+from fusereid.model.bundle import Bundle
+from fusereid.model.embedder import Embedder
+from fusereid.model.features import Features
 from fusereid_server.audit import Audit
 from fusereid_server.gallery.embedded.folder import AUDIT
 from fusereid_server.gallery.embedded.gallery import EmbeddedGallery

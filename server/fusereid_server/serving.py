@@ -7,9 +7,9 @@ from contextlib import closing
 
 import uvicorn
 
-from fusereid.allocator import share_one_heap
 from fusereid.errors import FusereidError
-from fusereid.processors import one_blas_thread
+from fusereid.machine.allocator import share_one_heap
+from fusereid.machine.cores import one_blas_thread
 from fusereid_server.app import create_app
 from fusereid_server.guards.connections import ClosesWhenSilent
 from fusereid_server.observation import log_as_json

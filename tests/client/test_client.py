@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fusereid.drawn import draw_person, drawn_jpeg
+from fusereid.datasets.drawn import draw_person, drawn_jpeg
 from fusereid_client import AsyncClient, Client, FusereidError, ServerError
 
 CROP = draw_person(3, 0)
@@ -142,4 +142,6 @@ def test_the_client_needs_no_runtime_and_help_needs_not_even_numpy(server):
 
     missing = "faiss onnx onnxruntime torch fastapi threadpoolctl"
     assert python(missing, f"from fusereid_client import Client; print(Client('{server.url}').stats().count)") == "0\n"
-    assert "migrate" in python(f"{missing} numpy httpx pydantic", "from fusereid.cli import main; main(['--help'])")
+    assert "migrate" in python(
+        f"{missing} numpy httpx pydantic", "from fusereid.terminal.cli import main; main(['--help'])"
+    )

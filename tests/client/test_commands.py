@@ -4,7 +4,7 @@ import stat
 import pytest
 from PIL import Image
 
-from fusereid.drawn import drawn_jpeg, write_people
+from fusereid.datasets.drawn import drawn_jpeg, write_people
 from harness import all_records, post
 
 

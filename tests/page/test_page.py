@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from browser import CHROMIUM, chromium, drag_box, drawn_frame, picture
-from fusereid.drawn import drawn_jpeg
+from fusereid.datasets.drawn import drawn_jpeg
 from harness import Server, all_records, post
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed: chromium must be on the PATH")

@@ -5,7 +5,7 @@ from queue import Queue
 import numpy as np
 import pytest
 
-from fusereid.features import Features
+from fusereid.model.features import Features
 from fusereid_server.batching import URGENT_IN_A_ROW, Batcher
 
 

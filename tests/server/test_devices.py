@@ -1,6 +1,6 @@
 import pytest
 
-from fusereid.drawn import drawn_jpeg
+from fusereid.datasets.drawn import drawn_jpeg
 from fusereid_server.gallery.embedded.index import wants_gpu
 from harness import Server, post
 

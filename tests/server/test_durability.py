@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import crashes
-from fusereid.drawn import drawn_jpeg
+from fusereid.datasets.drawn import drawn_jpeg
 from fusereid.errors import FusereidError
 from fusereid_server.gallery.crops import Upload
 from fusereid_server.gallery.embedded.gallery import RESERVED_BYTES, EmbeddedGallery

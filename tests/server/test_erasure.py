@@ -7,8 +7,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fusereid.drawn import drawn_jpeg
-from fusereid.features import pack
+from fusereid.datasets.drawn import drawn_jpeg
+from fusereid.model.features import pack
 from fusereid.schemas import Filter, Labelling
 from fusereid_server.gallery.crops import Upload
 from fusereid_server.gallery.embedded import database

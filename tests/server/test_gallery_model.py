@@ -12,10 +12,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from fusereid.features import Features
-from fusereid.ranking import rank
+from fusereid.model.features import Features
 from fusereid.schemas import Filter, Labelling, QueryOptions
-from fusereid.site import SHORTLIST
+from fusereid.search.ranking import rank
+from fusereid.search.site import SHORTLIST
 from fusereid_server.gallery.crops import Upload
 from fusereid_server.gallery.embedded import index
 from fusereid_server.gallery.embedded.gallery import EmbeddedGallery

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from PIL import Image
 
-from fusereid.drawn import drawn_jpeg
+from fusereid.datasets.drawn import drawn_jpeg
 from fusereid.errors import FusereidError
 from fusereid.schemas import MAX_IMAGES, MAX_REQUEST_BYTES, Problem
 from fusereid_server.settings import Settings

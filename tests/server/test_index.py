@@ -5,8 +5,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fusereid.drawn import drawn_jpeg
-from fusereid.features import Features, unit
+from fusereid.datasets.drawn import drawn_jpeg
+from fusereid.model.features import Features, unit
 from fusereid.schemas import Filter, QueryOptions
 from fusereid_server.gallery.crops import Upload
 from fusereid_server.gallery.embedded import index

@@ -4,11 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from fusereid.drawn import drawn_jpeg
-from fusereid.embedder import Embedder
+from fusereid.datasets.drawn import drawn_jpeg
+from fusereid.datasets.folders import find_crops
 from fusereid.errors import FusereidError
-from fusereid.folders import find_crops
-from fusereid.imaging import decode
+from fusereid.model.embedder import Embedder
+from fusereid.model.imaging import decode
 from fusereid.schemas import Filter
 from fusereid_server.gallery.crops import Upload
 from fusereid_server.gallery.embedded.backup import copy_gallery

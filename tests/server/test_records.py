@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fusereid.drawn import drawn_jpeg
+from fusereid.datasets.drawn import drawn_jpeg
 from fusereid_server.audit import digest
 from harness import all_records, post
 

@@ -7,10 +7,10 @@ from contextlib import closing, suppress
 import pytest
 
 import failover
-from fusereid.drawn import drawn_jpeg
-from fusereid.embedder import Embedder
+from fusereid.datasets.drawn import drawn_jpeg
 from fusereid.errors import FusereidError
-from fusereid.imaging import decode
+from fusereid.model.embedder import Embedder
+from fusereid.model.imaging import decode
 from fusereid.schemas import Filter, Labelling, QueryOptions
 from fusereid_server.gallery import locations
 from fusereid_server.gallery.crops import Upload

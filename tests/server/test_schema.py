@@ -2,13 +2,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fusereid.drawn import drawn_jpeg
+from fusereid.datasets.drawn import drawn_jpeg
 from harness import Server, post
 
 # Random bytes stop at the decoder and random ids at a 404, so most requests are given a real crop or id.
 HOOKS = """
 import httpx, schemathesis
-from fusereid.drawn import drawn_jpeg
+from fusereid.datasets.drawn import drawn_jpeg
 
 @schemathesis.hook
 def before_call(context, case, kwargs):

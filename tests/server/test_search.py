@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fusereid.drawn import drawn_jpeg
+from fusereid.datasets.drawn import drawn_jpeg
 from harness import post
 from saved_pictures import CLEAN, GREY_FORMS, SAVED_FORMS, save
 

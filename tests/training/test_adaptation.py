@@ -7,29 +7,29 @@ import pytest
 import torch
 from sklearn.metrics import adjusted_rand_score
 
-from fusereid.bundle import Bundle
-from fusereid.crop import Crop
-from fusereid.drawn import drawn_jpeg, write_people
-from fusereid.embedder import Embedder
+from fusereid.datasets.crop import Crop
+from fusereid.datasets.drawn import drawn_jpeg, write_people
+from fusereid.datasets.folders import find_crops, find_split
 from fusereid.errors import FusereidError
-from fusereid.features import unit
-from fusereid.folders import find_crops, find_split
-from fusereid_training import trainer
+from fusereid.model.bundle import Bundle
+from fusereid.model.embedder import Embedder
+from fusereid.model.features import unit
 from fusereid_training.adapt import adapt
-from fusereid_training.adaptation.camera_styles import learn_styles
-from fusereid_training.adaptation.clustering import find_people
-from fusereid_training.adaptation.invariance import Invariance
-from fusereid_training.adaptation.memory import Memory, invariance_loss, nearest_slots
-from fusereid_training.adaptation.self_training import SelfTraining, adopt_statistics
-from fusereid_training.adaptation.thinning import CROPS_PER_TRACK, distinct_rows, thin_tracks
-from fusereid_training.clock import Clock
 from fusereid_training.data.pixels import load_pixels
-from fusereid_training.evaluation import Evaluation
+from fusereid_training.data.thinning import CROPS_PER_TRACK, distinct_rows, thin_tracks
+from fusereid_training.evaluation.metrics import NOBODY, Labels
+from fusereid_training.evaluation.scoring import Evaluation
 from fusereid_training.export.weights import load_network
-from fusereid_training.metrics import NOBODY, Labels
+from fusereid_training.loop import trainer
+from fusereid_training.loop.clock import Clock
 from fusereid_training.network.fused import FusedNetwork
 from fusereid_training.recipe import StarGanSettings, load_recipe
-from fusereid_training.supervised import Supervised
+from fusereid_training.tasks.adaptation.clustering import find_people
+from fusereid_training.tasks.adaptation.memory import Memory, invariance_loss, nearest_slots
+from fusereid_training.tasks.adaptation.self_training import SelfTraining, adopt_statistics
+from fusereid_training.tasks.paper.camera_styles import learn_styles
+from fusereid_training.tasks.paper.invariance import Invariance
+from fusereid_training.tasks.supervised import Supervised
 
 CAMERAS, CAST = range(10, 13), 0.45
 

@@ -7,17 +7,17 @@ from pathlib import Path
 import pytest
 import torch
 
-from fusereid.bundle import Bundle
-from fusereid.drawn import write_people
-from fusereid.embedder import Embedder
-from fusereid.folders import find_split
-from fusereid_training.evaluation import Evaluation
+from fusereid.datasets.drawn import write_people
+from fusereid.datasets.folders import find_split
+from fusereid.model.bundle import Bundle
+from fusereid.model.embedder import Embedder
+from fusereid_training.evaluation.scoring import Evaluation
 
 LAUNCHER = Path(__file__).parents[2] / "training/train.py"
 # Runs the real command, and keeps what each process had learnt and drawn by the end of it.
 WATCHER = """
 import os, runpy, sys, torch
-from fusereid_training import trainer
+from fusereid_training.loop import trainer
 
 def fit(task, *arguments, real=trainer.fit):
     history = real(task, *arguments)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from fusereid.features import Features, unit
+from fusereid.model.features import Features, unit
+from fusereid_training.evaluation.metrics import NOBODY, Labels
 from fusereid_training.export.fitting import _calibrate
-from fusereid_training.metrics import NOBODY, Labels
 
 
 def seen_twice(manifest, count, noise, copies=0):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from fusereid.drawn import write_people
+from fusereid.datasets.drawn import write_people
 from fusereid.errors import FusereidError
-from fusereid_training.metrics import NOBODY, Labels, score
+from fusereid_training.evaluation.metrics import NOBODY, Labels, score
 
 
 def labels(*pairs):

@@ -9,10 +9,9 @@ from fusereid.errors import FusereidError
 from fusereid_training.data.augmentation import augment, with_twins
 from fusereid_training.data.batches import Batches
 from fusereid_training.data.held_out import hold_out
+from fusereid_training.evaluation.metrics import NOBODY, Labels
 from fusereid_training.export.gate import favour_parts
-from fusereid_training.losses import SupervisedLoss, attention_loss, identity_loss, triplet_losses
-from fusereid_training.metrics import NOBODY, Labels
-from fusereid_training.muon import orthogonalise
+from fusereid_training.loop.muon import orthogonalise
 from fusereid_training.network.fused import FusedNetwork, Outputs
 from fusereid_training.network.fusion import Fusion
 from fusereid_training.network.part_graph import PartGraph
@@ -25,6 +24,7 @@ from fusereid_training.recipe import (
     ScheduleSettings,
     load_recipe,
 )
+from fusereid_training.tasks.losses import SupervisedLoss, attention_loss, identity_loss, triplet_losses
 
 SMALL = {"backbone": "resnet10t", "pretrained": False, "height": 64, "width": 32, "dimensions": 16}
 

@@ -7,25 +7,25 @@ import numpy as np
 import pytest
 import torch
 
-from fusereid.bundle import Bundle
-from fusereid.drawn import drawn_jpeg, write_people
-from fusereid.embedder import Embedder
+from fusereid.datasets.drawn import drawn_jpeg, write_people
+from fusereid.datasets.folders import find_crops, find_split
 from fusereid.errors import FusereidError
-from fusereid.folders import find_crops, find_split
-from fusereid_training import clock as clocks
-from fusereid_training import trainer
-from fusereid_training.checkpoint import Checkpoints
-from fusereid_training.clock import Clock
+from fusereid.model.bundle import Bundle
+from fusereid.model.embedder import Embedder
 from fusereid_training.data.pixels import load_pixels
+from fusereid_training.evaluation.metrics import Labels, score
 from fusereid_training.export.graph import Exported, to_onnx
 from fusereid_training.export.weights import load_network
 from fusereid_training.export.writer import check_agreement
-from fusereid_training.inference import describe_crops
-from fusereid_training.metrics import Labels, score
+from fusereid_training.loop import clock as clocks
+from fusereid_training.loop import trainer
+from fusereid_training.loop.checkpoint import Checkpoints
+from fusereid_training.loop.clock import Clock
+from fusereid_training.loop.precision import prepare_torch
 from fusereid_training.network.fused import FusedNetwork
-from fusereid_training.precision import prepare_torch
 from fusereid_training.recipe import load_recipe
-from fusereid_training.supervised import Supervised
+from fusereid_training.tasks.inference import describe_crops
+from fusereid_training.tasks.supervised import Supervised
 from fusereid_training.train import train
 from harness import Server, post
 

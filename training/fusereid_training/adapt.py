@@ -4,29 +4,29 @@ from pathlib import Path
 
 import numpy as np
 
-from fusereid.bundle import Bundle
-from fusereid.console import console
-from fusereid.features import Integers
-from fusereid.files import require_unused
-from fusereid.folders import describe
-from fusereid.imaging import Pixels
-from fusereid_training import distributed
-from fusereid_training.adaptation.clustering import comparable
-from fusereid_training.adaptation.report import report_folder, write_report
-from fusereid_training.adaptation.self_training import SelfTraining, TooThinError, adopt_statistics
-from fusereid_training.adaptation.thinning import distinct_rows
-from fusereid_training.checkpoint import Checkpoints
-from fusereid_training.clock import Clock
+from fusereid.datasets.folders import describe
+from fusereid.machine.files import require_unused
+from fusereid.model.bundle import Bundle
+from fusereid.model.features import Integers
+from fusereid.model.imaging import Pixels
+from fusereid.terminal.console import console
 from fusereid_training.data.pixels import load_pixels
-from fusereid_training.data.site import unlabelled
+from fusereid_training.data.thinning import distinct_rows
+from fusereid_training.data.unlabelled import unlabelled
+from fusereid_training.evaluation.metrics import Labels
 from fusereid_training.export.weights import load_network
 from fusereid_training.export.writer import Material, write_bundle
-from fusereid_training.inference import describe_crops
-from fusereid_training.metrics import Labels
+from fusereid_training.loop import distributed
+from fusereid_training.loop.checkpoint import Checkpoints
+from fusereid_training.loop.clock import Clock
+from fusereid_training.loop.precision import prepare_torch
+from fusereid_training.loop.trainer import fit
 from fusereid_training.network.fused import FusedNetwork
-from fusereid_training.precision import prepare_torch
 from fusereid_training.recipe import Recipe
-from fusereid_training.trainer import fit
+from fusereid_training.tasks.adaptation.clustering import comparable
+from fusereid_training.tasks.adaptation.report import report_folder, write_report
+from fusereid_training.tasks.adaptation.self_training import SelfTraining, TooThinError, adopt_statistics
+from fusereid_training.tasks.inference import describe_crops
 
 FEWEST_CROPS = 200
 

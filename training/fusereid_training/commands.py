@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from fusereid.cli import DeviceOption, ModelOption
-from fusereid_training.clock import Clock
+from fusereid.terminal.cli import DeviceOption, ModelOption
+from fusereid_training.loop.clock import Clock
 
 Out = Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder to write the model to.")]
 RecipeOption = Annotated[str | None, typer.Option(metavar="NAME|FILE", help="A built-in recipe or a TOML file.")]
@@ -42,7 +42,7 @@ def adapt(
 ) -> None:
     """Adapt a model to a site's own cameras, with no labels. Repeat the command to resume."""
     clock = Clock(minutes)
-    from fusereid.bundle import Bundle
+    from fusereid.model.bundle import Bundle
     from fusereid_training import adapt as adaptation
     from fusereid_training.recipe import load_recipe
 
@@ -66,15 +66,15 @@ def evaluate(
     from rich.console import Console
     from rich.table import Table
 
-    from fusereid.bundle import Bundle
-    from fusereid.embedder import Embedder
-    from fusereid.files import require_unused
-    from fusereid.folders import find_split
-    from fusereid.processors import one_blas_thread
-    from fusereid_training.evaluation import Evaluation
+    from fusereid.datasets.folders import find_split
+    from fusereid.machine.cores import one_blas_thread
+    from fusereid.machine.files import require_unused
+    from fusereid.model.bundle import Bundle
+    from fusereid.model.embedder import Embedder
+    from fusereid_training.evaluation.scoring import Evaluation
 
     if report:
-        from fusereid_training.evaluation_report import write_pictures
+        from fusereid_training.evaluation.report import write_pictures
 
         require_unused(report)
     one_blas_thread()

@@ -7,31 +7,31 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fusereid.console import console
-from fusereid.crop import Crop
+from fusereid.datasets.crop import Crop
+from fusereid.datasets.folders import describe, find_crops, merge
 from fusereid.errors import FusereidError
-from fusereid.features import Integers
-from fusereid.files import require_unused
-from fusereid.folders import describe, find_crops, merge
-from fusereid.imaging import Pixels
-from fusereid_training import distributed
-from fusereid_training.adaptation.camera_styles import draw_styles, learn_styles
-from fusereid_training.adaptation.invariance import Invariance
-from fusereid_training.adaptation.report import report_folder
-from fusereid_training.adaptation.self_training import adopt_statistics
-from fusereid_training.adaptation.stargan import Generator
-from fusereid_training.checkpoint import Checkpoints
-from fusereid_training.clock import Clock
+from fusereid.machine.files import require_unused
+from fusereid.model.features import Integers
+from fusereid.model.imaging import Pixels
+from fusereid.terminal.console import console
 from fusereid_training.data.held_out import hold_out
 from fusereid_training.data.pixels import load_pixels
-from fusereid_training.data.site import unlabelled
+from fusereid_training.data.unlabelled import unlabelled
+from fusereid_training.evaluation.metrics import Labels
 from fusereid_training.export.writer import Material, write_bundle
-from fusereid_training.metrics import Labels
+from fusereid_training.loop import distributed
+from fusereid_training.loop.checkpoint import Checkpoints
+from fusereid_training.loop.clock import Clock
+from fusereid_training.loop.precision import prepare_torch
+from fusereid_training.loop.trainer import Task, fit
 from fusereid_training.network.fused import FusedNetwork
-from fusereid_training.precision import prepare_torch
 from fusereid_training.recipe import Recipe
-from fusereid_training.supervised import Supervised
-from fusereid_training.trainer import Task, fit
+from fusereid_training.tasks.adaptation.report import report_folder
+from fusereid_training.tasks.adaptation.self_training import adopt_statistics
+from fusereid_training.tasks.paper.camera_styles import draw_styles, learn_styles
+from fusereid_training.tasks.paper.invariance import Invariance
+from fusereid_training.tasks.paper.stargan import Generator
+from fusereid_training.tasks.supervised import Supervised
 
 STYLE_SHARE = 0.25
 """The most of `--minutes` that the StarGAN may take."""

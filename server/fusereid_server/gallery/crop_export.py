@@ -4,10 +4,10 @@ import csv
 import re
 from pathlib import Path
 
-from fusereid.crop_table import as_text
-from fusereid.files import new_folder
-from fusereid.folders import TABLE
-from fusereid.imaging import media_type
+from fusereid.datasets.crop_table import as_text
+from fusereid.datasets.folders import TABLE
+from fusereid.machine.files import new_folder
+from fusereid.model.imaging import media_type
 from fusereid_server.gallery.archive import in_batches
 from fusereid_server.gallery.locations import reading
 

@@ -9,10 +9,10 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from fusereid.embedder import Embedder
 from fusereid.errors import ImageError
-from fusereid.features import Codes, Features, pack
-from fusereid.imaging import Pixels, Size, decode
+from fusereid.model.embedder import Embedder
+from fusereid.model.features import Codes, Features, pack
+from fusereid.model.imaging import Pixels, Size, decode
 from fusereid.schemas import Record
 from fusereid_server.gallery.entries import Entries, Space, new_entries
 from fusereid_server.refusals import Refusal, about_image

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fusereid.bundle import Manifest
 from fusereid.errors import FusereidError
-from fusereid.features import Features, pack
+from fusereid.model.bundle import Manifest
+from fusereid.model.features import Features, pack
 from fusereid.schemas import Record
 
 Entries = NDArray[np.void]

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fusereid.alignment import alignment_path
-from fusereid.bundle import Manifest
-from fusereid.features import Codes, Features, Floats, Integers, unit
-from fusereid.ranking import part_cosines
+from fusereid.model.bundle import Manifest
+from fusereid.model.features import Codes, Features, Floats, Integers, unit
 from fusereid.schemas import Comparison, Filter, GroupBy, Labelling, Match, Page, QueryOptions, Record, Stats
-from fusereid.site import SAMPLE, SHORTLIST, Answer, Found, Site
+from fusereid.search.alignment import alignment_path
+from fusereid.search.ranking import part_cosines
+from fusereid.search.site import SAMPLE, SHORTLIST, Answer, Found, Site
 from fusereid_server.gallery.crops import Stored, Upload
 from fusereid_server.gallery.entries import Entries
 from fusereid_server.gallery.selection import CROPS_PER_GROUP, groups

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
-from fusereid.bundle import Manifest
-from fusereid.embedder import Embedder
 from fusereid.errors import FusereidError
+from fusereid.model.bundle import Manifest
+from fusereid.model.embedder import Embedder
 from fusereid_server.gallery.archive import Archive
 from fusereid_server.gallery.embedded import reembedding
 from fusereid_server.gallery.embedded.folder import STORE, locked

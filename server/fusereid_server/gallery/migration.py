@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fusereid.console import progress_bar
 from fusereid.errors import FusereidError
+from fusereid.terminal.console import progress_bar
 from fusereid_server.gallery.archive import in_batches
 from fusereid_server.gallery.entries import HEADER, Headers
 from fusereid_server.gallery.locations import filling, reading

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fusereid.features import Floats, Integers
+from fusereid.model.features import Floats, Integers
 from fusereid.schemas import Filter, GroupBy
 from fusereid_server.gallery.entries import UNLABELLED, key
 

@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field
 from starlette.formparsers import MultiPartParser
 
 from fusereid import schemas
-from fusereid.schemas import MAX_IMAGES, MAX_REQUEST_BYTES, Camera, CropId, Label, Moment, QueryOptions
+from fusereid.labels import Camera, OptionalLabel
+from fusereid.schemas import MAX_IMAGES, MAX_REQUEST_BYTES, CropId, Moment, QueryOptions
 from fusereid_server.gallery.crops import Upload
 from fusereid_server.inference import Picture
 from fusereid_server.refusals import invalid
@@ -42,8 +43,8 @@ class UploadForm(Images):
 
     camera_id: list[Camera] = Field(min_length=1)
     captured_at: list[Annotated[Moment | None, _BLANK_IS_NONE]] = []
-    track_id: list[Annotated[Label | None, _BLANK_IS_NONE]] = []
-    person_id: list[Annotated[Label | None, _BLANK_IS_NONE]] = []
+    track_id: list[OptionalLabel] = []
+    person_id: list[OptionalLabel] = []
     id: list[Annotated[CropId | None, _BLANK_IS_NONE]] = []
 
     def uploads(self) -> list[Upload]:

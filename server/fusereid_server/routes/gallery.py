@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, File, Query, Response
 from pydantic import Field
 
-from fusereid.imaging import media_type
+from fusereid.model.imaging import media_type
 from fusereid.schemas import Added, CropId, Erased, Filter, Labelling, Page, Record
 from fusereid_server.inference import Picture
 from fusereid_server.refusals import invalid

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fusereid.imaging import MID_GREY
+from fusereid.model.imaging import MID_GREY
 from fusereid_training.recipe import AugmentationSettings
 
 MOST_CUT = 0.4

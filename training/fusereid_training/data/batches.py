@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from fusereid.features import Integers
-from fusereid_training.metrics import NOBODY, Labels
+from fusereid.model.features import Integers
+from fusereid_training.evaluation.metrics import NOBODY, Labels
 from fusereid_training.recipe import ScheduleSettings
 
 

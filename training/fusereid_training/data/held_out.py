@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fusereid_training.metrics import Labels
+from fusereid_training.evaluation.metrics import Labels
 
 FEWEST, MOST = 10, 150
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fusereid.console import progress_bar
-from fusereid.crop import Crop
+from fusereid.datasets.crop import Crop
 from fusereid.errors import FusereidError, ImageError
-from fusereid.imaging import Pixels, Size
+from fusereid.model.imaging import Pixels, Size
+from fusereid.terminal.console import progress_bar
 
 MOST_NAMED = 20
 MOST_IN_MEMORY = 2**30

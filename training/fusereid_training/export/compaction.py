@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from fusereid.features import Integers
-from fusereid_training.metrics import NOBODY
+from fusereid.model.features import Integers
+from fusereid_training.evaluation.metrics import NOBODY
 
 SHRINKAGE = 1.0
 """Added to each direction's spread within a person, in units of the mean spread. Higher whitens less."""

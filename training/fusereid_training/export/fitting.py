@@ -4,16 +4,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from fusereid.bundle import Manifest
-from fusereid.embedder import Embedder
-from fusereid.features import Features, Integers
-from fusereid.imaging import Pixels, keep_top
-from fusereid.probability import Calibration, median
-from fusereid.ranking import rank
-from fusereid.site import spread_over
-from fusereid_training.metrics import Labels, score
-from fusereid_training.open_set import trials
-from fusereid_training.searching import LabelledGallery
+from fusereid.model.bundle import Manifest
+from fusereid.model.embedder import Embedder
+from fusereid.model.features import Features, Integers
+from fusereid.model.imaging import Pixels, keep_top
+from fusereid.search.probability import Calibration, median
+from fusereid.search.ranking import rank
+from fusereid.search.site import spread_over
+from fusereid_training.evaluation.metrics import Labels, score
+from fusereid_training.evaluation.open_set import trials
+from fusereid_training.evaluation.searching import LabelledGallery
 
 WEIGHTS = (2.0, 4.0, 8.0)
 """A few dozen held-out people can favour 0 or 16, which do worse on others."""

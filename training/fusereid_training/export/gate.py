@@ -2,9 +2,9 @@
 
 import torch
 
-from fusereid.imaging import Pixels
-from fusereid_training.inference import describe_crops
+from fusereid.model.imaging import Pixels
 from fusereid_training.network.fused import FusedNetwork
+from fusereid_training.tasks.inference import describe_crops
 
 
 def favour_parts(network: FusedNetwork, logit: float, sample: Pixels) -> None:

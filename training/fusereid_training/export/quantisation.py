@@ -10,9 +10,9 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 from onnxruntime.quantization.shape_inference import quant_pre_process
 
-from fusereid.features import Floats
-from fusereid.graph_tuning import backbone_nodes
-from fusereid.imaging import Pixels
+from fusereid.model.features import Floats
+from fusereid.model.graph_tuning import backbone_nodes
+from fusereid.model.imaging import Pixels
 
 LARGEST = 64
 """The size of the largest 7-bit weight."""

@@ -2,7 +2,7 @@
 
 import safetensors.torch
 
-from fusereid.bundle import WEIGHTS, Bundle
+from fusereid.model.bundle import WEIGHTS, Bundle
 from fusereid_training.network.fused import FusedNetwork
 from fusereid_training.recipe import NetworkSettings
 

@@ -9,26 +9,26 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fusereid.bundle import MANIFEST, MODELS, WEIGHTS, Manifest, Precision, checksum
-from fusereid.console import console
-from fusereid.embedder import Embedder
 from fusereid.errors import FusereidError
-from fusereid.features import Integers
-from fusereid.files import new_folder
-from fusereid.imaging import Pixels
-from fusereid_training.clock import Clock
+from fusereid.machine.files import new_folder
+from fusereid.model.bundle import MANIFEST, MODELS, WEIGHTS, Manifest, Precision, checksum
+from fusereid.model.embedder import Embedder
+from fusereid.model.features import Integers
+from fusereid.model.imaging import Pixels
+from fusereid.terminal.console import console
+from fusereid_training.evaluation.metrics import NOBODY, Labels
 from fusereid_training.export.compaction import fit_compaction
 from fusereid_training.export.fitting import fit_ranking
 from fusereid_training.export.gate import favour_parts
 from fusereid_training.export.graph import Exported, halve_storage, to_onnx
+from fusereid_training.export.plots import loss_plot
 from fusereid_training.export.quantisation import quantise
 from fusereid_training.export.weights import dump_weights
-from fusereid_training.inference import describe_crops
-from fusereid_training.metrics import NOBODY, Labels
+from fusereid_training.loop.clock import Clock
+from fusereid_training.loop.trainer import History
 from fusereid_training.network.fused import FusedNetwork
-from fusereid_training.plots import loss_plot
 from fusereid_training.recipe import ExportSettings
-from fusereid_training.trainer import History
+from fusereid_training.tasks.inference import describe_crops
 
 SAMPLE = 3000
 """Training crops that the compaction is fitted on."""

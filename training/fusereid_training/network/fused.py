@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from fusereid_training.loop.precision import fast_precision
 from fusereid_training.network.backbone import Backbone
 from fusereid_training.network.fusion import Fusion
 from fusereid_training.network.part_graph import PartGraph
 from fusereid_training.network.part_pooling import PartPooling
-from fusereid_training.precision import fast_precision
 from fusereid_training.recipe import NetworkSettings
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from fusereid.errors import FusereidError
-from fusereid.files import new_folder
+from fusereid.machine.files import new_folder
 from fusereid_server.gallery.embedded.folder import AUDIT, SNAPSHOT, STORE
 from fusereid_server.gallery.embedded.store import Store
 

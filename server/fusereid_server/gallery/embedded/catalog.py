@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fusereid.features import Floats, Integers, unit
+from fusereid.model.features import Floats, Integers, unit
 from fusereid_server.gallery.entries import Entries, Space
 
 _CHUNK = 512  # Rows widened to float at a time: they stay in the processor's cache.

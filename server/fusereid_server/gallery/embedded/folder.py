@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fusereid.errors import FusereidError
-from fusereid.files import sync
+from fusereid.machine.files import sync
 
 STORE = "gallery.sqlite"
 SNAPSHOT = "index.npz"

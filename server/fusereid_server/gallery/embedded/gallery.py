@@ -14,12 +14,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fusereid.bundle import Manifest
 from fusereid.errors import FusereidError
-from fusereid.features import Features, Floats, Integers
-from fusereid.files import sync
+from fusereid.machine.files import sync
+from fusereid.model.bundle import Manifest
+from fusereid.model.features import Features, Floats, Integers
 from fusereid.schemas import CameraStats, Filter, GroupBy, Labelling, Page, Record, Stats
-from fusereid.site import spread_over
+from fusereid.search.site import spread_over
 from fusereid.times import moment
 from fusereid_server.gallery.crops import Packed, Stored, Upload, not_found, sort_out
 from fusereid_server.gallery.embedded.catalog import Catalog

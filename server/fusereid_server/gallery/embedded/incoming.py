@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fusereid.errors import FusereidError
-from fusereid.files import sync
+from fusereid.machine.files import sync
 from fusereid_server.gallery.embedded.folder import INCOMING, STORE, locked
 from fusereid_server.gallery.embedded.store import Store
 from fusereid_server.gallery.entries import Space

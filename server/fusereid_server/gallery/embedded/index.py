@@ -9,7 +9,7 @@ import numpy as np
 from faiss.contrib.ivf_tools import add_preassigned
 
 from fusereid.errors import FusereidError
-from fusereid.features import Floats, Integers
+from fusereid.model.features import Floats, Integers
 
 PROBED_SHARE, FEWEST_PROBES = 0.33, 32
 """A person's hardest matches lie many cells away, so probe widely and keep the codes small."""

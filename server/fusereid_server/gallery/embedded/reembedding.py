@@ -3,12 +3,12 @@
 from contextlib import closing
 from pathlib import Path
 
-from fusereid.bundle import Manifest
-from fusereid.console import console, progress_bar
-from fusereid.embedder import Embedder
 from fusereid.errors import FusereidError
-from fusereid.files import sync
-from fusereid.imaging import Size
+from fusereid.machine.files import sync
+from fusereid.model.bundle import Manifest
+from fusereid.model.embedder import Embedder
+from fusereid.model.imaging import Size
+from fusereid.terminal.console import console, progress_bar
 from fusereid_server.gallery.archive import in_batches
 from fusereid_server.gallery.crops import Packed, embed_again
 from fusereid_server.gallery.embedded.folder import REEMBEDDING, SNAPSHOT, STORE, discard_reembedding, locked

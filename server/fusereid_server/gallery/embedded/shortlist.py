@@ -15,7 +15,7 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from fusereid.features import Floats, Integers
+from fusereid.model.features import Floats, Integers
 from fusereid.schemas import Filter, GroupBy
 from fusereid_server.gallery import selection
 from fusereid_server.gallery.embedded.catalog import Catalog

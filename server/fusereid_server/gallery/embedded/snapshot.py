@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fusereid.features import Floats, Integers
-from fusereid.files import replacing
+from fusereid.machine.files import replacing
+from fusereid.model.features import Floats, Integers
 from fusereid_server.gallery.embedded.catalog import Catalog
 
 log = logging.getLogger(__name__)

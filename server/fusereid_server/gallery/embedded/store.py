@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from fusereid.errors import FusereidError
-from fusereid.features import Codes, Integers
+from fusereid.model.features import Codes, Integers
 from fusereid.schemas import Record
 from fusereid_server.gallery.crops import Packed, Stored, id_hash
 from fusereid_server.gallery.embedded.database import Database

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from fusereid.bundle import Manifest
-from fusereid.features import Features, Floats
+from fusereid.model.bundle import Manifest
+from fusereid.model.features import Features, Floats
 from fusereid.schemas import CameraStats, Filter, GroupBy, Labelling, Page, Record, Stats
 from fusereid.times import moment
 from fusereid_server.gallery.crops import Packed, Stored, Upload, id_hash, not_found, sort_out

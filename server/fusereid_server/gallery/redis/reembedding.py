@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
-from fusereid.bundle import Manifest
-from fusereid.console import progress_bar
-from fusereid.embedder import Embedder
 from fusereid.errors import FusereidError
+from fusereid.model.bundle import Manifest
+from fusereid.model.embedder import Embedder
+from fusereid.terminal.console import progress_bar
 from fusereid_server.gallery.archive import in_batches
 from fusereid_server.gallery.crops import Packed, embed_again, id_hash
 from fusereid_server.gallery.entries import Space

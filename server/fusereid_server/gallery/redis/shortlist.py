@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fusereid.features import Floats, unit
+from fusereid.model.features import Floats, unit
 from fusereid.schemas import Filter, GroupBy, Record
 from fusereid_server.gallery import selection
 from fusereid_server.gallery.gallery import Shortlist

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusereid.errors import FusereidError
-from fusereid.features import Codes
+from fusereid.model.features import Codes
 from fusereid.schemas import Filter, Record
 from fusereid_server.gallery.crops import Packed, Stored
 from fusereid_server.gallery.entries import HEADER, Entries, Space

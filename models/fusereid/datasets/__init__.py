@@ -1,0 +1,1 @@
+"""Crops on disk: folders, tables and benchmark layouts."""

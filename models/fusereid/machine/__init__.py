@@ -1,0 +1,1 @@
+"""Files, cores and the allocator."""

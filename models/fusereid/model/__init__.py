@@ -1,0 +1,1 @@
+"""Running a model: bundles, decoding, the embedder and its features."""

@@ -1,0 +1,1 @@
+"""From a shortlist to a ranked answer, one step to a file."""

@@ -1,0 +1,1 @@
+"""The command's entry, and what it shows."""

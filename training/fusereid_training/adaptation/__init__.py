@@ -1,1 +1,0 @@
-"""Learning from a site's unlabelled cameras."""

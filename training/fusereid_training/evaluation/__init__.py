@@ -1,0 +1,1 @@
+"""Scoring a bundle. It needs no torch."""

@@ -1,0 +1,1 @@
+"""What is learnt: each task gives the loop its losses."""

@@ -1,0 +1,1 @@
+"""Self-training on a site's unlabelled crops."""

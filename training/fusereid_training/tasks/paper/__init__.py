@@ -1,0 +1,1 @@
+"""The paper's adaptation: invariance, with a StarGAN for camera styles."""
