@@ -52,9 +52,7 @@ def measure(gallery: EmbeddedGallery, queries: Features, labels: Labels, gallery
 
     # The same code again, with the flat scan's neighbours in place of the index's.
     site = gallery.site()
-    neighbours = flat.search(
-        np.stack([site.probe(site.corrected(queries[r : r + 1].as_stored())) for r in rows]), 1000
-    )[1]
+    neighbours = flat.search(np.stack([site.ask(queries[r : r + 1]).probe for r in rows]), 1000)[1]
     found = {"index": [(ids(row), ids(row, top_k=1000)) for row in rows], "exact": []}
     for row in rows:
         shortlister.nearest = lambda _, count, *__, row=row: (slots := np.sort(neighbours[row, :count]), slots + 1)

@@ -130,17 +130,16 @@ class Machine(RuleBasedStateMachine):
     def query(self, wanted, seed, top_k, rerank, by):
         crop = made_features(1, seed)
         site = self.gallery.site()
-        query = site.corrected(crop.pooled().as_stored())
-        probe = site.probe(query)
+        query = site.ask(crop)
         candidates = [record for record in self.records.values() if inside(record, wanted)]
-        candidates.sort(key=lambda record: -self.features[record.id].embeddings[0] @ probe)
+        candidates.sort(key=lambda record: -self.features[record.id].embeddings[0] @ query.probe)
         count = max(SHORTLIST, top_k * (CROPS_PER_GROUP if by else 1))
         shortlist = list(itertools.islice(first_of_each_group(candidates, by, CROPS_PER_GROUP), count))
         found = self.gallery.query(crop, QueryOptions(top_k=top_k, rerank=rerank, group_by=by, **wanted))
         expected = []
         if shortlist:
             features = Features.join([self.features[record.id] for record in shortlist])
-            order = rank(query, site.corrected(features), MANIFEST.aligned_weight * rerank).order
+            order = rank(query.features, site.corrected(features), MANIFEST.aligned_weight * rerank).order
             expected = list(first_of_each_group([shortlist[place] for place in order], by, 1))[:top_k]
         assert [match.id for match in found] == [record.id for record in expected]
         self.kinds.add(self.gallery.index_in_use()[0])

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from fusereid.errors import FusereidError
-from fusereid.search.probability import Calibration
+from fusereid.model.calibration import Calibration
 
 FORMAT_VERSION = 3
 SHIPPED = Path(__file__).parents[1] / "shipped"

@@ -1,17 +1,27 @@
-"""Searching in the light of what a gallery shows of its site: the one search, for the server and for evaluation."""
+"""Searching in the light of what a gallery shows of its site: the one search, for the server and for evaluation.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+A query flows one way, and the caller does the fetching:
+
+    query = site.ask(features, legibility(pixels))
+    ranked = site.rank(query, shortlist(query.probe))
+    if expand:
+        query = site.expand(ranked, expand)
+        ranked = site.rank(query, shortlist(query.probe))
+    chances = site.probability(ranked, nearby)
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from fusereid.model.bundle import Manifest
 from fusereid.model.features import Features, Floats, Integers
 from fusereid.search.camera_looks import CameraLooks
+from fusereid.search.candidates import Candidates
+from fusereid.search.probability import probability
 from fusereid.search.ranking import Ranking, rank
 
-Found = TypeVar("Found")
 SAMPLE = 2048
 """Crops, spread evenly over a gallery, that a site is known by."""
 STRANGERS = 96
@@ -24,14 +34,23 @@ def spread_over(count: int, most: int) -> Integers:
 
 
 @dataclass(frozen=True)
-class Answer(Generic[Found]):
-    found: Found
-    """Whatever the caller's `nearest` gave with the shortlist."""
+class Query:
+    features: Features
+    """What results are ranked by: corrected, and perhaps expanded."""
+    probe: Floats
+    """What to shortlist the stored embeddings by."""
+    own: Features
+    """Never expanded. An expanded query is flattered by the results that it is made of, so this one judges them."""
+    legibility: float
+
+
+@dataclass(frozen=True)
+class Ranked:
+    query: Query
+    candidates: Candidates
+    corrected: Features
+    """The candidates' features, in their order."""
     ranking: Ranking
-    query: Features
-    """Corrected, and never expanded."""
-    own_distance: Floats
-    """From that query, in the ranking's order. An expanded one is flattered by the results that it is made of."""
 
 
 @dataclass(frozen=True)
@@ -43,43 +62,49 @@ class Site:
     strangers: Features
 
     @classmethod
-    def fit(cls, manifest: Manifest, size: int, sample: Features, cameras: Integers, correct: bool = True) -> Self:
-        looks = CameraLooks.fit(sample, cameras) if correct else None
-        strangers = sample[spread_over(len(sample), STRANGERS)]
+    def fit(
+        cls, manifest: Manifest, size: int, sample: Candidates, stand_ins: Features | None, correct: bool = True
+    ) -> Self:
+        """`stand_ins` are the model's, from `stand_ins.py`. Only probabilities need them."""
+        looks = CameraLooks.fit(sample.features, sample.cameras) if correct else None
+        strangers = sample.features[spread_over(len(sample), STRANGERS)]
         return cls(manifest, size, looks, looks.remove(strangers) if looks else strangers)
 
-    def corrected(self, features: Features) -> Features:
-        return self.looks.remove(features) if self.looks else features
+    def ask(self, crops: Features, legibility: float = 1) -> Query:
+        """One or more crops of one person, as a query."""
+        features = self.corrected(crops.pooled().as_stored())
+        return Query(features, self._probe(features), features, legibility)
 
-    def search(
-        self, crops: Features, nearest: Callable[[Floats], tuple[Found, Features]], expand: int = 0
-    ) -> Answer[Found]:
-        """`nearest` shortlists the gallery's embeddings by a vector, and returns those crops corrected.
+    def rank(self, query: Query, candidates: Candidates) -> Ranked:
+        corrected = self.corrected(candidates.features)
+        return Ranked(query, candidates, corrected, rank(query.features, corrected, self.manifest.aligned_weight))
 
-        With `expand`, that many of the best results join the query, which is then asked again (Chum et al., 2007).
+    def expand(self, ranked: Ranked, count: int) -> Query:
+        """The query joined by that many of its best results, to be asked again (Chum et al., 2007)."""
+        features = Features.join([ranked.query.own, ranked.corrected[ranked.ranking.order[:count]]]).pooled()
+        return replace(ranked.query, features=features, probe=self._probe(features))
+
+    def probability(self, ranked: Ranked, nearby: Ranked) -> Floats | None:
+        """In the ranking's order. None if the bundle has no calibration.
+
+        `nearby` is the unexpanded query's ranking of its `SHORTLIST` nearest in the whole gallery, with no filter and
+        no grouping. For a plain query, that is `ranked` itself.
         """
-        weight = self.manifest.aligned_weight
-        query = self.corrected(crops.pooled().as_stored())
-        found, candidates = nearest(self.probe(query))
-        ranking = rank(query, candidates, weight)
-        if not expand:
-            return Answer(found, ranking, query, ranking.distance)
-        expanded = Features.join([query, candidates[ranking.order[:expand]]]).pooled()
-        found, candidates = nearest(self.probe(expanded))
-        ranking, own = rank(expanded, candidates, weight), rank(query, candidates, weight)
-        return Answer(found, ranking, query, own.distance[own.order.argsort()][ranking.order])
+        if self.manifest.calibration is None:
+            return None
+        query, distance = ranked.query, ranked.ranking.distance
+        if query.own is not query.features:
+            own = rank(query.own, ranked.corrected, self.manifest.aligned_weight)
+            distance = own.distance[own.order.argsort()][ranked.ranking.order]
+        sampled = self.stranger_distances(query.own)
+        return probability(self.manifest.calibration, distance, self.size, sampled) * query.legibility
 
     def stranger_distances(self, query: Features) -> Floats:
         return rank(query, self.strangers, self.manifest.aligned_weight).distance
 
-    def probability(self, answer: Answer[Found]) -> Floats | None:
-        """In the ranking's order. None if the bundle has no calibration."""
-        if self.manifest.calibration is None:
-            return None
-        sampled = self.stranger_distances(answer.query)
-        return self.manifest.calibration.probability(answer.own_distance, self.size, sampled)
+    def corrected(self, features: Features) -> Features:
+        return self.looks.remove(features) if self.looks else features
 
-    def probe(self, query: Features) -> Floats:
-        """What to shortlist uncorrected embeddings by, for a corrected query."""
+    def _probe(self, query: Features) -> Floats:
         embedding: Floats = query.embeddings[0]
         return self.looks.probe(embedding) if self.looks else embedding

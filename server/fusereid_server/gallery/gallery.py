@@ -11,10 +11,11 @@ from fusereid.model.bundle import Manifest
 from fusereid.model.features import Codes, Features, Floats, Integers, unit
 from fusereid.schemas import Comparison, Filter, GroupBy, Labelling, Match, Page, QueryOptions, Record, Stats
 from fusereid.search.alignment import alignment_path
+from fusereid.search.candidates import UNKNOWN, Candidates
 from fusereid.search.ranking import part_cosines
-from fusereid.search.site import SAMPLE, SHORTLIST, Answer, Found, Site
+from fusereid.search.site import SAMPLE, SHORTLIST, Query, Ranked, Site
 from fusereid_server.gallery.crops import Stored, Upload
-from fusereid_server.gallery.entries import Entries
+from fusereid_server.gallery.entries import UNLABELLED, Entries
 from fusereid_server.gallery.selection import CROPS_PER_GROUP, groups
 from fusereid_server.refusals import invalid
 
@@ -32,8 +33,11 @@ class Shortlist(NamedTuple):
     records: Callable[[Integers], Sequence[Record | None]]
     """By position. None for a crop that has been erased since."""
 
-    def features(self) -> Features:
-        return Features(unit(self.entries["embedding"]), unit(self.parts))
+    def candidates(self) -> Candidates:
+        entries = self.entries
+        tracks = np.where(entries["track"] == UNLABELLED, UNKNOWN, groups(entries, "track"))
+        features = Features(unit(entries["embedding"]), unit(self.parts))
+        return Candidates(features, entries["camera"], entries["captured_at"], tracks, entries["person"])
 
 
 class Census(NamedTuple):
@@ -45,50 +49,58 @@ class Census(NamedTuple):
 class Gallery(ABC):
     def __init__(self, manifest: Manifest, camera_correction: bool) -> None:
         self.manifest, self._camera_correction = manifest, camera_correction
+        self.stand_ins: Features | None = None
+        """Set by whoever runs the model, before the first query."""
         self._site: tuple[Site | None, int] = None, 0
         self._looking = threading.Lock()
 
     def __len__(self) -> int:
         return self.census().crops
 
-    def query(self, crops: Features, options: QueryOptions) -> list[Match]:
+    def query(self, crops: Features, options: QueryOptions, legibility: float = 1) -> list[Match]:
         if options.min_probability is not None and self.manifest.calibration is None:
             raise invalid("min_probability needs a calibrated model, and this one has no calibration")
         site = self.site()
         count = max(SHORTLIST, options.top_k * (CROPS_PER_GROUP if options.group_by else 1))
-
-        def nearest(probe: Floats) -> tuple[Shortlist, Features]:
-            shortlist = self.shortlist(probe, count, options, options.group_by)
-            return shortlist, site.corrected(shortlist.features())
-
-        answer = site.search(crops, nearest, options.expand)
-        columns, order = _distance_columns(site, answer), answer.ranking.order
+        query = site.ask(crops, legibility)
+        shortlist = self.shortlist(query.probe, count, options, options.group_by)
+        ranked = site.rank(query, shortlist.candidates())
+        nearby = self._nearby(site, query) if options.conditions() or options.group_by else ranked
+        if options.expand:
+            query = site.expand(ranked, options.expand)
+            shortlist = self.shortlist(query.probe, count, options, options.group_by)
+            ranked = site.rank(query, shortlist.candidates())
+        columns, order = _distance_columns(site, ranked, nearby), ranked.ranking.order
         if not options.rerank:
             columns["distance"] = columns["global_distance"]
         places = np.argsort(columns["distance"], kind="stable")
         if options.min_probability is not None:
             places = places[columns["match_probability"][places] >= options.min_probability]
         if options.group_by:
-            group = groups(answer.found.entries, options.group_by, order[places])
+            group = groups(shortlist.entries, options.group_by, order[places])
             places = places[np.sort(np.unique(group, return_index=True)[1])]
         places = places[: options.top_k]
-        values = zip(answer.found.records(order[places]), *(c[places].tolist() for c in columns.values()), strict=True)
+        values = zip(shortlist.records(order[places]), *(c[places].tolist() for c in columns.values()), strict=True)
         return [
             Match.model_validate(vars(record) | dict(zip(columns, numbers, strict=True)))
             for record, *numbers in values
             if record is not None
         ]
 
-    def compare(self, first: Features, second: Features) -> Comparison:
+    def compare(self, first: Features, second: Features, legibility: float = 1) -> Comparison:
         """What a query with the first crop would say of the second."""
         site = self.site()
-        second = site.corrected(second.as_stored())
-        answer = site.search(first, lambda _: (None, second))
+        query = site.ask(first, legibility)
+        ranked = site.rank(query, Candidates.bare(second.as_stored()))
+        columns = _distance_columns(site, ranked, self._nearby(site, query))
         return Comparison(
             model=self.manifest.fingerprint,
-            path=[list(cell) for cell in alignment_path(part_cosines(answer.query, second)[0].T)],
-            **{name: column.item() for name, column in _distance_columns(site, answer).items()},
+            path=[list(cell) for cell in alignment_path(part_cosines(query.features, ranked.corrected)[0].T)],
+            **{name: column.item() for name, column in columns.items()},
         )
+
+    def _nearby(self, site: Site, query: Query) -> Ranked:
+        return site.rank(query, self.shortlist(query.probe, SHORTLIST, Filter(), None).candidates())
 
     def site(self, turnover: float = URGENT_TURNOVER) -> Site:
         census = self.census()
@@ -100,9 +112,8 @@ class Gallery(ABC):
         if (site := current()) is None:
             with self._looking:
                 if (site := current()) is None:
-                    sample = self.sample(SAMPLE)
-                    cameras = sample.entries["camera"]
-                    site = Site.fit(self.manifest, census.crops, sample.features(), cameras, self._camera_correction)
+                    sample = self.sample(SAMPLE).candidates()
+                    site = Site.fit(self.manifest, census.crops, sample, self.stand_ins, self._camera_correction)
                     self._site = site, census.changes
         return site
 
@@ -166,8 +177,8 @@ def tally(batches: Iterable[int], erased: Erased) -> int:
     return count
 
 
-def _distance_columns(site: Site, answer: Answer[Found]) -> dict[str, Floats]:
+def _distance_columns(site: Site, ranked: Ranked, nearby: Ranked) -> dict[str, Floats]:
     """The fields of `Distances`, for each place in a ranking."""
-    columns = {name: getattr(answer.ranking, name) for name in ("distance", "global_distance", "local_distance")}
-    chances = site.probability(answer)
+    columns = {name: getattr(ranked.ranking, name) for name in ("distance", "global_distance", "local_distance")}
+    chances = site.probability(ranked, nearby)
     return columns if chances is None else columns | {"match_probability": chances}

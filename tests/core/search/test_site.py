@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from fusereid.model.calibration import Calibration
 from fusereid.model.features import Features, unit
 from fusereid.search.camera_looks import CameraLooks
-from fusereid.search.probability import Calibration
+from fusereid.search.probability import probability
 
 CURVE = Calibration(intercept=20, slope=-25, gallery_size=1000, stranger=10)
 
@@ -66,7 +67,7 @@ def test_the_probe_shortlists_in_the_corrected_order():
 
 
 def odds(distance, size, sampled, curve=CURVE):
-    (chance,) = curve.probability(np.float32([distance]), size, np.float32(sampled))
+    (chance,) = probability(curve, np.float32([distance]), size, np.float32(sampled))
     return chance / (1 - chance)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusereid.model.bundle import Manifest
-from fusereid.model.features import Features, Floats, Integers
-from fusereid.search.site import SHORTLIST, Answer, Site
+from fusereid.model.features import Features, Floats
+from fusereid.search.site import SHORTLIST, Ranked, Site
 from fusereid_training.evaluation.metrics import Labels
 from fusereid_training.evaluation.searching import LabelledGallery
 
@@ -21,7 +21,7 @@ DRAWS, QUERIES_PER_DRAW = 6, 100
 
 class Trial(NamedTuple):
     site: Site
-    answer: Answer[Integers]
+    ranked: Ranked
     absent: bool
     right: bool
     """Whether the top result is the person asked for."""
@@ -41,14 +41,14 @@ def trials(
     for _ in range(DRAWS):
         gone = source.permutation(people)[: len(people) // 2]
         rows = np.sort(source.permutation(np.flatnonzero(~np.isin(labels.people, gone)))[:size])
-        kept = LabelledGallery.of(manifest, features[rows], labels[rows], correct)
+        kept = LabelledGallery.of(manifest, features[rows], labels[rows], None, correct)
         present = source.permutation(asked.matchable(kept.labels))[:QUERIES_PER_DRAW]
         absent = source.permutation(np.flatnonzero(np.isin(asked.people, gone)))[: len(present)]
         for row in (*present[: len(absent)], *absent):
             same = kept.labels.people == asked.people[row]
             hidden = same & (kept.labels.cameras == asked.cameras[row])
-            answer = kept.search(asking[row : row + 1], SHORTLIST, hidden=hidden)
-            yield Trial(kept.site, answer, not same.any(), same[answer.found[answer.ranking.order[0]]])
+            found, ranked = kept.search(kept.site.ask(asking[row : row + 1]), SHORTLIST, hidden)
+            yield Trial(kept.site, ranked, not same.any(), same[found[ranked.ranking.order[0]]])
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Outcomes:
         rows = [
             (chances[0], trial.absent, trial.right)
             for trial in tried
-            if (chances := trial.site.probability(trial.answer)) is not None
+            if (chances := trial.site.probability(trial.ranked, trial.ranked)) is not None
         ]
         return cls(*map(np.array, zip(*rows, strict=True))) if rows else None
 

@@ -16,7 +16,7 @@ from fusereid.search.ranking import MAX_TOP_K
 from fusereid.terminal.console import console, progress_bar
 from fusereid_training.evaluation.metrics import Labels, Placing, summarise
 from fusereid_training.evaluation.open_set import Outcomes, trials
-from fusereid_training.evaluation.searching import LabelledGallery, orders
+from fusereid_training.evaluation.searching import LabelledGallery
 
 SMALL_GALLERY = 300
 Scores = dict[str, dict[str, float]]
@@ -50,12 +50,13 @@ class Evaluation:
 
     def placings(self, expand: int = 0) -> Placings:
         """For each query: without and with the re-rank, and with expansion if asked."""
-        gallery, (queries, labels) = LabelledGallery.of(self.manifest, *self.gallery, self.correct), self.queries
+        gallery, (queries, labels) = LabelledGallery.of(self.manifest, *self.gallery, None, self.correct), self.queries
 
         def ask(row: int) -> list[Placing]:
-            found = list(orders(gallery.search(queries[row : row + 1], MAX_TOP_K)))
+            answer = gallery.search(gallery.site.ask(queries[row : row + 1]), MAX_TOP_K)
+            found = list(answer.orders())
             if expand:
-                found.append(orders(gallery.search(queries[row : row + 1], MAX_TOP_K, expand))[1])
+                found.append(gallery.search(gallery.site.expand(answer.ranked, expand), MAX_TOP_K).orders()[1])
             return [Placing.of(order, labels[row], gallery.labels) for order in found]
 
         with ThreadPoolExecutor(usable_cores()) as pool:

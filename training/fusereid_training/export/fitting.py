@@ -5,10 +5,11 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from fusereid.model.bundle import Manifest
+from fusereid.model.calibration import Calibration
 from fusereid.model.embedder import Embedder
 from fusereid.model.features import Features, Integers
 from fusereid.model.imaging import Pixels, keep_top
-from fusereid.search.probability import Calibration, median
+from fusereid.search.probability import median
 from fusereid.search.ranking import rank
 from fusereid.search.site import spread_over
 from fusereid_training.evaluation.metrics import Labels, score
@@ -36,13 +37,14 @@ def fit_ranking(
     features, rows = embedder.embed(pixels), rows[spread_over(len(rows), MOST_QUERIES)]
     if not guessed:
         cut = embedder.embed(pixels[rows], lambda crop: keep_top(crop, CUT))
-        manifest = _weigh(LabelledGallery.of(manifest, features, labels), (features[rows], cut), labels[rows])
+        manifest = _weigh(LabelledGallery.of(manifest, features, labels, None), (features[rows], cut), labels[rows])
     return manifest.model_copy(update={"calibration": _calibrate(manifest, features, labels, sites)})
 
 
 def _weigh(gallery: LabelledGallery, queries: tuple[Features, Features], labels: Labels) -> Manifest:
     """The weight that does best on whole and cut-off queries together, among those that cost whole ones nothing."""
-    distances = [_distances(gallery.site.corrected(each), gallery.corrected) for each in queries]
+    corrected = gallery.site.corrected(gallery.crops.features)
+    distances = [_distances(gallery.site.corrected(each), corrected) for each in queries]
     tried = {
         weight: [score((each[0] + weight * each[1]).argsort(1), labels, gallery.labels) for each in distances]
         for weight in WEIGHTS
@@ -72,8 +74,8 @@ def _calibrate(manifest: Manifest, features: Features, labels: Labels, sites: In
     for site in np.unique(sites[labels.matchable(labels)]):
         crops = features[np.flatnonzero(sites == site)], labels[sites == site]
         for trial in trials(manifest, crops, crops):
-            strangers.append(median(trial.site.stranger_distances(trial.answer.query)))
-            tried.append((trial.answer.own_distance[0] / strangers[-1], sizes[site] / sizes.max(), trial.right))
+            strangers.append(median(trial.site.stranger_distances(trial.ranked.query.own)))
+            tried.append((trial.ranked.ranking.distance[0] / strangers[-1], sizes[site] / sizes.max(), trial.right))
     shares, fullness, right = np.array(tried, np.float64).reshape(-1, 3).T
     if not right.any():
         return None
