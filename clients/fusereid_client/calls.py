@@ -7,13 +7,14 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 import httpx
-from numpy.typing import ArrayLike
 
 from fusereid import schemas
-from fusereid.errors import FusereidError
+from fusereid.errors import FusereidError, ImageError
 from fusereid.schemas import MAX_REQUEST_BYTES, Comparison, GroupBy, Health, Match, Record, Stats, Vectors
+from fusereid_client.boxes import Boxes, BoxFormat, Classes, Detections
 from fusereid_client.exchange import Exchange, Plan, ServerError
 from fusereid_client.pictures import Channels, File, Picture, Pictures, as_file, listed
+from fusereid_client.values import text, texts
 
 BATCH = 64
 Label = str | int
@@ -51,58 +52,77 @@ def add(
     images: Pictures,
     camera_id: Each[Label],
     *,
-    boxes: ArrayLike | None = None,
+    boxes: Boxes | None = None,
+    box_format: BoxFormat | None = None,
+    classes: Classes | None = None,
     channels: Channels | None = None,
     captured_at: Each[Time] = None,
     track_id: Each[Label] = None,
     person_id: Each[Label] = None,
     id: Each[Label] = None,
-) -> Plan[list[Record]]:
-    """Store crops, or the `boxes` of one frame. They go 64 to a request, and each request is all or nothing."""
-    pictures = listed(images, boxes, channels)
+) -> Plan[list[Record | None]]:
+    """Store crops, or the `boxes` of one frame. They go 64 to a request, and each request is all or nothing.
+
+    A box that lies outside the frame, or is no person's, has None in the place of its record.
+    """
+    pictures = listed(images, boxes, channels, box_format, classes)
+    if track_id is None and isinstance(boxes, Detections):
+        track_id = boxes.tracker_id
     given = {"camera_id": camera_id, "captured_at": captured_at, "track_id": track_id, "person_id": person_id, "id": id}
     columns = {name: _column(name, value, len(pictures)) for name, value in given.items()}
     columns["id"] = [each or uuid.uuid4().hex for each in columns["id"]]
-    records: list[Record] = []
-    for start, files in _batches(pictures, channels):
-        fields = {name: values[start : start + len(files)] for name, values in columns.items()}
+    records: dict[int, Record] = {}
+    for files in _batches(pictures, channels):
+        fields = {name: [values[place] for place in files] for name, values in columns.items()}
         # The server's time goes mostly by the number of fields.
         fields = {
             name: values[:1] if len(set(values)) == 1 and name != "id" else values for name, values in fields.items()
         }
-        reply = yield from _post(exchange, "/gallery", files, fields, start)
-        records += schemas.Added.model_validate_json(reply).items
-    return records
+        reply = yield from _post(exchange, "/gallery", files, fields)
+        records.update(zip(files, schemas.Added.model_validate_json(reply).items, strict=True))
+    return [records.get(place) for place in range(len(pictures))]
 
 
 def query(
     exchange: Exchange,
     images: Pictures,
     *,
-    box: ArrayLike | None = None,
+    box: Boxes | None = None,
+    box_format: BoxFormat | None = None,
     channels: Channels | None = None,
     **options: Unpack[QueryOptions],
 ) -> Plan[list[Match]]:
     """Rank the gallery against one person: a crop, several of one track, or the `box` of a frame."""
-    files = [as_file(picture, channels) for picture in listed(images, box, channels)]
+    pictures = listed(images, box, channels, box_format)
+    files = {place: as_file(picture, channels) for place, picture in enumerate(pictures) if picture is not None}
+    if box is not None and len(files) != 1:
+        raise ImageError(f"a query takes the box of one person within the frame, and {len(files)} were given")
     return schemas.Matches.model_validate_json((yield from _post(exchange, "/query", files, _fields(options)))).results
 
 
 def embed(
-    exchange: Exchange, images: Pictures, *, boxes: ArrayLike | None = None, channels: Channels | None = None
-) -> Plan[list[Vectors]]:
-    """Each crop's embedding and parts. Nothing is stored."""
-    vectors: list[Vectors] = []
-    for start, files in _batches(listed(images, boxes, channels), channels):
-        vectors += schemas.Embedded.model_validate_json((yield from _post(exchange, "/embed", files, {}, start))).items
-    return vectors
+    exchange: Exchange,
+    images: Pictures,
+    *,
+    boxes: Boxes | None = None,
+    box_format: BoxFormat | None = None,
+    classes: Classes | None = None,
+    channels: Channels | None = None,
+) -> Plan[list[Vectors | None]]:
+    """Each crop's embedding and parts, with None where `add` would have it. Nothing is stored."""
+    pictures = listed(images, boxes, channels, box_format, classes)
+    vectors: dict[int, Vectors] = {}
+    for files in _batches(pictures, channels):
+        reply = yield from _post(exchange, "/embed", files, {})
+        vectors.update(zip(files, schemas.Embedded.model_validate_json(reply).items, strict=True))
+    return [vectors.get(place) for place in range(len(pictures))]
 
 
 def compare(
     exchange: Exchange, first: Picture, second: Picture, *, channels: Channels | None = None
 ) -> Plan[Comparison]:
     """What a query with the first crop would say of the second, and how their parts align."""
-    files = [as_file(first, channels), as_file(second, channels)]
+    files = {0: as_file(first, channels), 1: as_file(second, channels)}
     return Comparison.model_validate_json((yield from _post(exchange, "/compare", files, {})))
 
 
@@ -125,7 +145,7 @@ def page(
 
 def label(exchange: Exchange, id: Label, **labels: Unpack[Labels]) -> Plan[Record]:
     """Change the labels that are given. None clears one."""
-    changes = {name: None if value is None else _text(value) for name, value in labels.items()}
+    changes = {name: text(value) or None for name, value in labels.items()}
     return Record.model_validate_json((yield from exchange.send("PATCH", _path(id), json=changes)))
 
 
@@ -155,39 +175,41 @@ def health(exchange: Exchange) -> Plan[Health]:
     return Health.model_validate_json((yield from exchange.send("GET", "/healthz")))
 
 
-def _post(exchange: Exchange, path: str, files: list[File], fields: Mapping[str, Any], start: int = 0) -> Plan[bytes]:
-    """`start` is the place of the first file in the whole call, which is what an error should give."""
+def _post(exchange: Exchange, path: str, files: Mapping[int, File], fields: Mapping[str, Any]) -> Plan[bytes]:
+    """`files` are keyed by their places in the whole call, which is what an error should give."""
     # Encoded whole, because httpx would otherwise write each of its hundreds of pieces to the socket by itself.
-    form = httpx.Request("POST", path, files=[("image", file) for file in files], data=fields)
+    form = httpx.Request("POST", path, files=[("image", file) for file in files.values()], data=fields)
     try:
         return (yield from exchange.send("POST", path, content=form.read(), headers=form.headers))
     except ServerError as error:
-        if start and (culprit := error.problem.image):
-            message = error.problem.message.replace(f"image {culprit.index}", f"image {start + culprit.index}", 1)
-            culprit.index += start
+        if culprit := error.problem.image:
+            place = list(files)[culprit.index]
+            message = error.problem.message.replace(f"image {culprit.index}", f"image {place}", 1)
+            culprit.index = place
             raise ServerError(error.status, error.problem.model_copy(update={"message": message})) from None
         raise
 
 
-def _batches(pictures: Sequence[Picture], channels: Channels | None) -> Iterator[tuple[int, list[File]]]:
-    files, size = list[File](), 0
-    for done, picture in enumerate(pictures, 1):
-        files.append(as_file(picture, channels))
-        size += len(files[-1].data)
-        if len(files) == BATCH or size > MAX_REQUEST_BYTES // 8 or done == len(pictures):
-            yield done - len(files), files
-            files, size = [], 0
+def _batches(pictures: Sequence[Picture | None], channels: Channels | None) -> Iterator[dict[int, File]]:
+    files, size = dict[int, File](), 0
+    for place, picture in enumerate(pictures):
+        if picture is not None:
+            files[place] = as_file(picture, channels)
+            size += len(files[place].data)
+        if files and (len(files) == BATCH or size > MAX_REQUEST_BYTES // 8 or place == len(pictures) - 1):
+            yield files
+            files, size = {}, 0
 
 
 def _path(id: Label) -> str:
     """An id stays one step of the path, whatever it holds."""
-    if not (text := _text(id)).strip("."):
-        raise FusereidError(f"{text!r} is not an id")
-    return f"/gallery/{quote(text, safe='')}"
+    if not (step := text(id)).strip("."):
+        raise FusereidError(f"{step!r} is not an id")
+    return f"/gallery/{quote(step, safe='')}"
 
 
 def _column(name: str, value: object, count: int) -> list[str]:
-    values = _texts(value)
+    values = texts(value)
     if isinstance(values, str):
         return [values] * count
     if len(values) != count:
@@ -196,17 +218,8 @@ def _column(name: str, value: object, count: int) -> list[str]:
 
 
 def _fields(options: Mapping[str, object]) -> dict[str, str | list[str]]:
-    return {name: _texts(value) for name, value in options.items() if value is not None}
-
-
-def _texts(value: Any) -> str | list[str]:
-    value = value.tolist() if hasattr(value, "tolist") else value  # An array or a tensor, as from a tracker.
-    return (
-        [_text(each) for each in value] if isinstance(value, Iterable) and not isinstance(value, str) else _text(value)
-    )
-
-
-def _text(value: object) -> str:
-    if isinstance(value, float) and value.is_integer():  # Trackers keep ids in float arrays.
-        value = int(value)
-    return "" if value is None else value.isoformat() if isinstance(value, datetime) else str(value)
+    fields = {name: texts(value) for name, value in options.items() if value is not None}
+    # A form's empty field counts as left out, which would widen the search.
+    if empty := [name for name in ("person_id", "track_id") if name in fields and not any(fields[name])]:
+        raise FusereidError(f"{empty[0]} is empty or NaN, so it cannot pick out crops")
+    return fields

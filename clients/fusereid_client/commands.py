@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from fusereid.datasets.options import LayoutOption
 from fusereid.errors import FusereidError
 
 Url = Annotated[str, typer.Option(envvar="FUSEREID_URL", help="The server.")]
@@ -17,14 +18,19 @@ Time = Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2026-03-
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 
-def index(folder: Annotated[Path, typer.Argument(metavar="DIR")], url: Url = DEFAULT_URL, key: Key = None) -> None:
+def index(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    layout: LayoutOption = None,
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+) -> None:
     """Add a folder or CSV of crops to a server's gallery. Running it again adds only what is new."""
     from fusereid.datasets.folders import GALLERY, describe, find_crops
     from fusereid.terminal.console import console
     from fusereid_client.client import Client
     from fusereid_client.indexing import index_crops
 
-    crops = find_crops(folder, GALLERY)
+    crops = find_crops(folder, GALLERY, layout)
     console.print(f"{folder}: {describe(crops)}")
     with Client(url, key) as client:
         stored = index_crops(client, crops)

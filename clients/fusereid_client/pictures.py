@@ -3,21 +3,24 @@
 import io
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from PIL import Image
 
-from fusereid.datasets.crop import Crop
+from fusereid.datasets.crop import Crop, naming
 from fusereid.errors import ImageError
-from fusereid.model.imaging import open_image, upright_rgb
+from fusereid.model.imaging import open_frame, upright_rgb
+from fusereid_client.boxes import Boxes, BoxFormat, Classes, corners
 
 Picture = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 Pictures = Picture | Sequence[Picture]
 Channels = Literal["rgb", "bgr"]
+LONGEST_SIDE = 2048
+"""Of pixels that are sent. It is far more than a model reads, and keeps a photo's box within the server's limits."""
 
 
 class File(NamedTuple):
@@ -25,18 +28,27 @@ class File(NamedTuple):
     data: bytes
 
 
-def listed(pictures: Pictures, boxes: ArrayLike | None, channels: Channels | None) -> list[Picture]:
-    """One picture for each crop: those given, or the boxes cut out of a frame."""
+def listed(
+    pictures: Pictures,
+    boxes: Boxes | None,
+    channels: Channels | None,
+    box_format: BoxFormat | None,
+    classes: Classes | None = None,
+) -> list[Picture | None]:
+    """One picture for each crop: those given, or the boxes cut out of a frame, with None for a box passed over."""
     if isinstance(pictures, np.ndarray) and pictures.ndim == 4:
         pictures = list(pictures)
     many: Sequence[Any] = (
         [pictures] if isinstance(pictures, str | bytes) or not isinstance(pictures, Sequence) else pictures
     )
     if boxes is None:
+        if any(each is None for each in many):
+            raise ImageError("a picture is None, as when OpenCV could not read one")
         return list(many)
     if len(many) != 1:
         raise ImageError(f"boxes are cut from one frame, and {len(many)} were given")
-    return list(_cut(_as_image(many[0], channels), boxes))
+    frame = _as_image(many[0], channels)
+    return [box and frame.crop(box) for box in corners(boxes, frame.size, box_format, classes)]
 
 
 def as_file(picture: Picture, channels: Channels | None) -> File:
@@ -45,7 +57,10 @@ def as_file(picture: Picture, channels: Channels | None) -> File:
         return File("bytes", picture)
     if isinstance(picture, str | os.PathLike):
         return File(Path(picture).name.encode(errors="replace").decode(), Crop(Path(picture), "").read())
-    _as_image(picture, channels).save(encoded := io.BytesIO(), "JPEG", quality=95, subsampling=0, comment=b"")
+    image = _as_image(picture, channels)
+    image.reduce(math.ceil(max(image.size) / LONGEST_SIDE)).save(
+        encoded := io.BytesIO(), "JPEG", quality=95, subsampling=0, comment=b""
+    )
     return File("pixels", encoded.getvalue())
 
 
@@ -54,8 +69,11 @@ def _as_image(picture: Picture, channels: Channels | None) -> Image.Image:
         picture = _from_array(picture, channels)
     elif isinstance(picture, Image.Image):
         picture = picture.copy()
-    elif isinstance(picture, str | os.PathLike | bytes):
-        picture = open_image(as_file(picture, None).data)
+    elif isinstance(picture, bytes):
+        picture = open_frame(io.BytesIO(picture))
+    elif isinstance(picture, str | os.PathLike):
+        with naming(Path(picture)):
+            return _as_image(Path(picture).read_bytes(), channels)
     else:
         raise TypeError(f"a picture is a path, bytes, a PIL image or a NumPy array, not {type(picture).__name__}")
     if not min(picture.size):
@@ -74,18 +92,3 @@ def _from_array(pixels: NDArray[Any], channels: Channels | None) -> Image.Image:
         return Image.fromarray(pixels)
     modes = ("RGB", "BGR") if pixels.shape[2] == 3 else ("RGBA", "BGRA")
     return Image.frombuffer(modes[0], pixels.shape[1::-1], np.ascontiguousarray(pixels), "raw", modes[1], 0, 1)
-
-
-def _cut(frame: Image.Image, boxes: ArrayLike) -> Iterator[Image.Image]:
-    """A box that overhangs the frame is cut at its edge."""
-    corners = np.atleast_2d(np.asarray(boxes, np.float64))
-    if corners.size and (corners.shape[1:] != (4,) or not np.isfinite(corners).all()):
-        raise ImageError("each box is four numbers: left, top, right and bottom, in pixels")
-    for number, box in enumerate(corners.reshape(-1, 4)):
-        left, top, right, bottom = box.clip(0, frame.size * 2).tolist()
-        if right - left <= 1 or bottom - top <= 1:
-            raise ImageError(
-                f"box {number}, {box.tolist()}, holds none of the {frame.width}×{frame.height} frame; "
-                "give left, top, right and bottom, in pixels"
-            )
-        yield frame.crop((int(left), int(top), math.ceil(right), math.ceil(bottom)))

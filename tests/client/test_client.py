@@ -16,12 +16,6 @@ CROP = draw_person(3, 0)
 RGB = np.asarray(CROP)
 
 
-@pytest.fixture
-def client(server):
-    with Client(server.url) as opened:
-        yield opened
-
-
 def test_every_form_of_a_picture_embeds_alike(client, tmp_path):
     CROP.save(path := tmp_path / "crop.png")
     exif = Image.Exif()

@@ -6,6 +6,7 @@ from PIL import Image
 
 from fusereid.datasets.drawn import drawn_jpeg, write_people
 from harness import all_records, post
+from saved_pictures import SAVED_FORMS
 
 
 @pytest.fixture
@@ -35,6 +36,14 @@ def test_index_reads_a_csv_as_a_spreadsheet_saves_it(run, http, tmp_path):
     assert run("index", tmp_path / "crops.csv").returncode == 0
     (record,) = all_records(http)
     assert (record["camera_id"], record["person_id"], record["captured_at"]) == ("Tür", None, "2026-03-01T12:00:00Z")
+
+
+def test_index_refuses_a_doubtful_tree_and_follows_a_layout(run, http, tmp_path):
+    (tmp_path / "door/2026-03-01").mkdir(parents=True)
+    (tmp_path / "door/2026-03-01/x.jpg").write_bytes(SAVED_FORMS["software as a rational"])
+    assert (run("index", tmp_path).returncode, all_records(http)) == (1, [])
+    assert "cameras: door" in run("index", tmp_path, "--layout", "camera/*").stderr
+    assert [(record["camera_id"], record["person_id"]) for record in all_records(http)] == [("door", None)]
 
 
 def test_query_stats_and_erase(run, http, tmp_path):

@@ -3,23 +3,16 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from datetime import datetime, tzinfo
 from pathlib import Path
 
+from fusereid.datasets.columns import Columns
 from fusereid.datasets.crop import Crop
 from fusereid.errors import FusereidError
+from fusereid.terminal.console import console
 from fusereid.times import parse_time
 
-_COLUMNS = {
-    "path": ("path", "file", "filename", "image"),
-    "camera": ("camera", "cameraid"),
-    "person": ("person", "personid"),
-    "track": ("track", "trackid"),
-    "time": ("time", "capturedat", "timestamp"),
-}
-_COLUMN_NAMED = {name: column for column, names in _COLUMNS.items() for name in names}
-# How spreadsheets, databases and trackers write "no label". Taken as a label, it would make many people one.
-_UNKNOWN = {"", "-1", "n/a", "#n/a", "nan", "null"}
+_TIME_OF_DAY = re.compile(r"\d\d?:")
 _FORMULA = re.compile(r"'*[=+@-]")
 
 
@@ -36,42 +29,54 @@ def read_table(table: Path) -> list[Crop]:
         raise FusereidError(f'{table} is not UTF-8 text; save it as "CSV UTF-8"') from None
     crops = []
     try:
-        for line, row in _rows(text):
+        columns, rows = _rows(text)
+        unused, zone = columns.unused(list(rows.values())), columns.zone
+        for line, row in rows.items():
             try:
-                crops.append(_crop(row, table.parent))
+                crops.append(_crop({field: row[place] for field, place in columns.places.items()}, table.parent, zone))
             except ValueError as error:
                 raise ValueError(f"line {line}: {error}") from None
     except (ValueError, csv.Error) as error:
         raise FusereidError(f"{table}: {error}") from None
+    if unused:
+        console.print(f"Passing over these columns of {table.name}: {', '.join(unused)}")
     return crops
 
 
-def _rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield the rows under the header. The delimiter is the one that gives a header."""
+def _rows(text: str) -> tuple[Columns, dict[int, list[str]]]:
+    """The header, and the rows under it by their lines. The delimiter is the one that gives a header."""
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        headers = ([_COLUMN_NAMED.get(re.sub(r"[\s_-]", "", cell.lower()), "") for cell in row] for row in reader)
-        if header := next((names for names in headers if {"path", "camera"} <= set(names)), None):
+        headers = (Columns.of([cell.strip() for cell in row]) for row in reader if len(row) > 1)
+        if columns := next(filter(None, headers), None):
             break
     else:
         raise ValueError("no header row with the columns path and camera")
-    if twice := [column for column in _COLUMNS if header.count(column) > 1]:
-        raise ValueError(f"more than one column gives the {twice[0]}")
+    rows, width = {}, len(columns.headings)
     for row in reader:
         cells = [(cell.removeprefix("'") if _FORMULA.match(cell) else cell).strip() for cell in row]
-        if any(cells[len(header) :]):
+        if any(cells[width:]):
             raise ValueError(f"line {reader.line_num} has more cells than the header")
         if any(cells):
-            yield reader.line_num, dict(zip(header, cells, strict=False))
+            rows[reader.line_num] = cells + [""] * (width - len(cells))
+    return columns, rows
 
 
-def _crop(row: dict[str, str], folder: Path) -> Crop:
+def _crop(row: dict[str, str], folder: Path, zone: tzinfo | None) -> Crop:
     for column in ("path", "camera"):
-        if not row.get(column):
+        if not row[column]:
             raise ValueError(f"the {column} is empty")
     path = folder / row["path"].replace("\\", "/")
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
-    time = parse_time(row["time"]) if row.get("time") else None
-    person, track = (None if row.get(name, "").lower() in _UNKNOWN else row[name] for name in ("person", "track"))
-    return Crop(path, row["camera"], person, track, time)
+    time = _time(row.get("date", ""), row.get("time", ""), zone)
+    return Crop.named(path, row["camera"], row.get("person", ""), row.get("track", ""), time, row.get("id", ""))
+
+
+def _time(date: str, time: str, zone: tzinfo | None) -> datetime | None:
+    text = f"{date} {time}" if _TIME_OF_DAY.match(time) else time or date
+    try:
+        return parse_time(text, zone) if text else None
+    except ValueError as error:
+        advice = "A heading such as 'Time (UTC)' or 'Time (Europe/Berlin)' gives the zone of a whole column"
+        raise ValueError(f"{error}. {advice}" if zone is None and "zone" in str(error) else error) from None

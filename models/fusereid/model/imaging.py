@@ -1,49 +1,57 @@
 """Decoding and resizing: the one path from a file to pixels, for training and serving alike."""
 
 import io
-import struct
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from pi_heif import register_heif_opener
+from PIL import Image, UnidentifiedImageError
 
 from fusereid.errors import ImageError, ImageTooLargeError
+from fusereid.model.orientation import turn_of
 
 Pixels = NDArray[np.uint8]
 Size = tuple[int, int]
 """Height and width."""
 
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "HEIF")
 MAX_PIXELS = 16_000_000
+MAX_PHOTO_PIXELS = {"JPEG": 52_000_000, "MPO": 52_000_000, "AVIF": 26_000_000, "HEIF": 26_000_000}
+"""What phones save may be larger. A JPEG costs least, since it is decoded at a fraction of its size."""
 MAX_SIDE = 16_384
 MAX_BYTES = 16 * 2**20
 MID_GREY = (124, 116, 104)
 """ImageNet's mean colour, which the network sees as zero."""
 
-# What Pillow's decoders raise on damaged data.
-_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, TypeError, OverflowError, struct.error)
+register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 def open_image(data: bytes) -> Image.Image:
     """Read the header alone, and refuse what is not a supported picture within the limits."""
     if len(data) > MAX_BYTES:
         raise ImageTooLargeError(f"the file is larger than the limit of {MAX_BYTES // 2**20} MiB")
-    too_large = ImageTooLargeError(f"the picture has more than the limit of {MAX_PIXELS:,} pixels")
-    try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except UnidentifiedImageError:
-        cause = "not a JPEG, PNG, WebP, BMP or TIFF picture" if data else "the file is empty"
-        raise ImageError(cause) from None
-    except _DAMAGE as error:
-        raise ImageError(f"the picture is damaged: {error}") from error
-    if image.width * image.height > MAX_PIXELS:
-        raise too_large
+    image = open_frame(io.BytesIO(data))
+    if image.width * image.height > (limit := MAX_PHOTO_PIXELS.get(str(image.format), MAX_PIXELS)):
+        raise ImageTooLargeError(
+            f"the picture has more than its format's limit of {limit:,} pixels; cut the person out, or shrink it"
+        )
     if max(image.size) > MAX_SIDE:  # Stretching a thin sliver would take gigabytes.
         raise ImageTooLargeError(f"a side of the picture is longer than the limit of {MAX_SIDE:,} pixels")
     return image
+
+
+def open_frame(file: IO[bytes]) -> Image.Image:
+    """For a user's own picture, of which only boxes are sent. Pillow's limit is the only one."""
+    with _decoding():
+        try:
+            return Image.open(file, formats=FORMATS)
+        except UnidentifiedImageError:
+            empty = not file.seek(0, io.SEEK_END)
+            cause = "the file is empty" if empty else "not a JPEG, PNG, WebP, BMP, TIFF, HEIC or AVIF picture"
+            raise ImageError(cause) from None
 
 
 def media_type(data: bytes) -> str:
@@ -65,12 +73,14 @@ def pixels_of(image: Image.Image, size: Size) -> Pixels:
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
-    """This may change `image`, or return it."""
-    try:
-        ImageOps.exif_transpose(image, in_place=True)
-        return _to_rgb(image)
-    except _DAMAGE as error:
-        raise ImageError(f"the picture is damaged: {error}") from error
+    """This may return `image` itself."""
+    with _decoding():
+        image.load()
+        turn, image = turn_of(image), _to_rgb(image)
+    if turn is not None:
+        image = image.transpose(turn)
+        image.info.clear()  # Or what is cut from it would be turned again.
+    return image
 
 
 def resize(image: Image.Image, size: Size) -> Pixels:
@@ -83,13 +93,38 @@ def keep_top(pixels: Pixels, share: float) -> Pixels:
     return pixels if share == 1 else resize(Image.fromarray(pixels[: round(height * share)]), (height, width))
 
 
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (ImageError, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise ImageTooLargeError("the picture has too many pixels to open; shrink it") from None
+    except Exception as error:  # Damaged data makes decoders raise errors of every kind.
+        raise ImageError(f"the picture is damaged: {error}") from error
+
+
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode == "F":
         raise ImageError("floating-point pixels have no fixed white; save the picture with 8 or 16 bits")
     if image.mode.startswith("I"):
-        # Pillow would clip these to white. What would be black on a 16-bit scale comes from a 12-bit sensor.
-        values = np.asarray(image).clip(0, 2**16 - 1)
-        image = Image.fromarray((values >> (4 if values.max() < 2**12 else 8)).astype(np.uint8))
+        image = Image.fromarray(_to_8_bits(np.asarray(image)))  # Pillow would clip these to white.
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, MID_GREY), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_8_bits(grey: NDArray[np.integer]) -> Pixels:
+    """Keep the brightness, unless the picture lies in so narrow a band that most of its detail would go."""
+    sample = grey.ravel()[:: 1 + grey.size // 2**16]
+    low, high = np.percentile(sample, (0.1, 99.9), method="nearest").tolist()  # Sensors have dead and hot pixels.
+    step = 2**4 if high < 2**12 else 2**8  # What would be black on a 16-bit scale comes from a 12-bit sensor.
+    narrow = high - low < 128 * step and len(np.unique(sample)) > 2 * len(np.unique(sample // step))
+    if narrow or low < 0 or high >= 2**16:
+        span = max(high - low, 255)
+        levels = (grey - np.float32((low + high - span) / 2)) * np.float32(255 / span)
+    else:
+        levels = grey // step
+    pixels: Pixels = levels.clip(0, 255).astype(np.uint8)
+    return pixels

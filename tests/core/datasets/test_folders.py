@@ -8,15 +8,9 @@ from fusereid.datasets.crop import Crop
 from fusereid.datasets.folders import describe, find_crops, find_split, merge
 from fusereid.errors import FusereidError
 from fusereid.times import parse_time
+from saved_pictures import touch
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
-
-
-def touch(root, *names):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
-    return root
 
 
 def found(crops):
@@ -51,8 +45,8 @@ def test_person_folders_give_one_query_for_each_person_and_camera(tmp_path):
 
 
 def test_sources_do_not_share_people(tmp_path):
-    crops = find_crops(touch(tmp_path, "a/door/1.jpg"))
-    assert describe(merge([crops, crops])) == "2 crops, 2 people, 2 cameras"
+    crops = find_crops(touch(tmp_path, "a/door/1.jpg", "b/door/1.jpg"))
+    assert describe(merge([crops, crops])) == "4 crops, 4 people, 2 cameras"
 
 
 @pytest.mark.parametrize(
