@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fusereid.errors import ImageError
+from fusereid_client.values import unpacked
 
 BoxFormat = Literal["xyxy", "xywh", "cxcywh", "xyxyn", "xywhn", "cxcywhn"]
 """Corners; left, top, width and height; or centre, width and height. With an n, in shares of the frame."""
@@ -48,8 +49,7 @@ def corners(
 
 def _numbers(boxes: Any) -> NDArray[np.float64]:
     try:
-        # NumPy cannot read a tensor on a GPU, but a list of its values will do.
-        numbers = np.atleast_2d(np.array([each.tolist() if hasattr(each, "tolist") else each for each in boxes], float))
+        numbers = np.atleast_2d(np.array([unpacked(each) for each in unpacked(boxes)], float))
         if not numbers.size or numbers.shape[1:] == (4,):
             return np.where(np.isfinite(numbers), numbers, np.nan).reshape(-1, 4)
     except (TypeError, ValueError):
@@ -66,7 +66,9 @@ def _as_corners(boxes: NDArray[np.float64], size: tuple[int, int], stated: BoxFo
         raise ImageError(f"the boxes look like {'pixels' if form.endswith('n') else 'shares of the frame'}. {_FORMATS}")
     first, second = np.hsplit(boxes * (size * 2 if form.endswith("n") else 1), 2)
     extent = second - first if form.startswith("xyxy") else second
-    if (backwards := np.flatnonzero((extent < 0).any(axis=1))).size:
+    # A detector that clips only the far corner turns a box outside the frame inside out.
+    outside = (first >= size) & (second >= size) | (first <= 0) & (second <= 0)
+    if (backwards := np.flatnonzero(((extent < 0) & ~outside).any(axis=1))).size:
         raise ImageError(f"box {backwards[0]}, {boxes[backwards[0]].tolist()}, ends before it starts. {_FORMATS}")
     if not stated and len(boxes):
         # Near the top left, a width and a height pass for a corner. Only the shapes give them away.

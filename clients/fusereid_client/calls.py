@@ -17,6 +17,7 @@ from fusereid_client.pictures import Channels, File, Picture, Pictures, as_file,
 from fusereid_client.values import text, texts
 
 BATCH = 64
+_NARROWING = ("cameras", "since", "until", "track_id", "person_id", "min_probability")
 Label = str | int
 Time = datetime | float | str
 Value = TypeVar("Value")
@@ -220,6 +221,6 @@ def _column(name: str, value: object, count: int) -> list[str]:
 def _fields(options: Mapping[str, object]) -> dict[str, str | list[str]]:
     fields = {name: texts(value) for name, value in options.items() if value is not None}
     # A form's empty field counts as left out, which would widen the search.
-    if empty := [name for name in ("person_id", "track_id") if name in fields and not any(fields[name])]:
+    if empty := [name for name in _NARROWING if name in fields and not any(fields[name])]:
         raise FusereidError(f"{empty[0]} is empty or NaN, so it cannot pick out crops")
     return fields

@@ -72,7 +72,7 @@ def _send(client: Client, batch: list[Read]) -> int:
         )
     except ServerError as error:
         if error.problem.image is None:
-            if error.status == 422:
+            if error.status in (422, 500):
                 error.args = (f"{error} (among the crops from {crops[0].path} on)",)
             raise
         if len(batch) == 1:

@@ -30,9 +30,15 @@ def text(value: object) -> str:
     return value.isoformat() if isinstance(value, datetime) else str(value)
 
 
+def unpacked(value: Any) -> Any:
+    """Python's own lists and numbers in the place of an array, a data frame or a tensor on any device."""
+    value = value.to_numpy() if hasattr(value, "columns") else value
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def _plain(value: Any, kind: str = "float64") -> object:
     kind = str(getattr(value, "dtype", kind)).lower().removeprefix("torch.")
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = unpacked(value)
     if isinstance(value, bytes):
         return value.decode()
     if isinstance(value, Iterable) and not isinstance(value, str):

@@ -8,13 +8,14 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
 # How trackers, spreadsheets and programs write "no id". Taken as an id, it would make many people one.
-_NONE = {"", "-1", "nan", "na", "<na>", "n/a", "#n/a", "none", "null", "undefined"}
+_NONE = {"", "-1", "−1", "nan", "na", "<na>", "n/a", "#n/a", "none", "null", "undefined"}
 _GIVEN_NAMES = {"Na", "Nan"}
 # What printing an array, a tensor or a NumPy number puts around it.
 _WRAPPED = re.compile(r"(?:(?:tensor|array|tf\.Tensor|np\.\w+)\(|\[)\[*+([^\[\]()=]*?)\]*(?:, \w+=.*)?[\])]")
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?P<float>(?:\.\d*)?(?:[eE][+-]\d{1,3})?)", re.ASCII)
 _EXACT_BELOW = 2**53
 _LONGEST = 200
+_CONTROL = r"\x00-\x1f\x7f"
 
 
 def canonical(name: str) -> str:
@@ -52,8 +53,17 @@ def read_identifier(label: str) -> str | None:
     return None if _is_none(text) else text
 
 
+def check_name(name: str) -> None:
+    """Refuse a name from a file that the server would refuse, while it can still be said which file."""
+    if len(name) > _LONGEST or re.search(rf"[{_CONTROL}\ud800-\udfff]", name):
+        raise ValueError(
+            f"{name[:40]!r} is no name: use up to {_LONGEST} characters of UTF-8, with no tab, line break "
+            "or other control character"
+        )
+
+
 def _is_none(text: str) -> bool:
-    return text.lower() in _NONE and text not in _GIVEN_NAMES
+    return text == "NaT" or (text.lower() in _NONE and text not in _GIVEN_NAMES)
 
 
 def _to_store(value: object) -> object:
@@ -74,7 +84,7 @@ def _no_comma(name: str) -> str:
 
 Name = Annotated[
     str,
-    StringConstraints(strip_whitespace=True, min_length=1, max_length=_LONGEST, pattern=r"^[^\x00-\x1f\x7f]*$"),
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=_LONGEST, pattern=f"^[^{_CONTROL}]*$"),
     AfterValidator(canonical),
 ]
 Camera = Annotated[Name, AfterValidator(_no_comma)]

@@ -9,6 +9,7 @@ from PIL import Image
 from fusereid.datasets.drawn import draw_person, drawn_jpeg
 from fusereid.model.imaging import MAX_BYTES
 from fusereid_client import FusereidError
+from harness import post
 from saved_pictures import exif_of, save
 
 FRAME = Image.new("RGB", (640, 480))
@@ -52,10 +53,19 @@ def test_a_filter_that_means_no_id_is_refused(client, none):
     assert client.stats().count == 1
 
 
+def test_ids_and_filters_are_read_alike_over_http(http):
+    added = post(http, "/gallery", CROP, CROP, camera_id="c", track_id=["7.0", "-1.0"], person_id=["NA", "tensor(3)"])
+    assert [(item["track_id"], item["person_id"]) for item in added.json()["items"]] == [("7", None), (None, "3")]
+    assert http.delete("/gallery", params={"cameras": "c", "person_id": "NA"}).status_code == 422
+    assert http.delete("/gallery", params={"person_id": "3.0"}).json() == {"erased": 1}
+
+
 def test_a_box_outside_the_frame_keeps_its_place_and_loses_nobody(client):
     with pytest.warns(UserWarning, match="none of the 640×480 frame"):
-        records = client.add(FRAME, "c", boxes=[[700, 0, 764, 128], BOX, [np.nan] * 4], track_id=[1, 2, 3])
-    assert [record and record.track_id for record in records] == [None, "2", None]
+        records = client.add(
+            FRAME, "c", boxes=[[700, 0, 764, 128], BOX, [np.nan] * 4, [700, 0, 640, 128]], track_id=range(1, 5)
+        )
+    assert [record and record.track_id for record in records] == [None, "2", None, None]
     assert shows_the_person(client, records[1])
 
 

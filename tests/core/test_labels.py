@@ -10,6 +10,7 @@ SEVENS = [7, 7.0, " 7 ", "7.0", "7.", "7.00", "7.000000000000000000e+00", "[7]",
 SEVENS += ["tensor([7.])", "tensor(7., device='cuda:0')", "tensor([7], dtype=torch.int32)", "np.int64(7)"]
 SEVENS += ["np.float32(7.0)", "array([7.], dtype=float32)", "tf.Tensor(7, shape=(), dtype=int32)"]
 NONES = [-1, float("nan"), "", " ", "-1", "-1.0", "tensor(-1.)", "[nan]", "[]", "NaN", "<NA>", "NA", "None", "null"]
+NONES += ["NaT", "−1"]
 
 
 @pytest.mark.parametrize("spelling", SEVENS)

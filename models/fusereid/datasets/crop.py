@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from fusereid.errors import ImageError
-from fusereid.labels import canonical, read_identifier
+from fusereid.labels import canonical, check_name, read_identifier
 from fusereid.model.imaging import MAX_BYTES, Pixels, Size, decode
 
 
@@ -27,6 +27,8 @@ class Crop:
         cls, path: Path, camera: str, person: str = "", track: str = "", time: datetime | None = None, id: str = ""
     ) -> Self:
         """From names as a user wrote them."""
+        for name in (camera, person, track):
+            check_name(name)
         return cls(path, canonical(camera), read_identifier(person), read_identifier(track), time, id or None)
 
     def read(self) -> bytes:

@@ -126,5 +126,5 @@ def _show_names(crops: Sequence[Crop]) -> None:
                 if field == "time"
                 else some(values)
             )
-            without = f" ({len(crops) - len(values):,} crops have none)" if len(values) < len(crops) else ""
+            without = f" (none for {len(crops) - len(values):,} of the crops)" if len(values) < len(crops) else ""
             console.print(f"  {title}: {shown}{without}")

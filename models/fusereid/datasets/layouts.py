@@ -69,6 +69,8 @@ def infer(paths: list[Path], root: Path, in_split: bool) -> str:
         raise _doubt(root, f"{odd} and {paths[0]} lie at different depths", in_split, "camera/*")
     levels = [set(level) for level in zip(*rows, strict=True)]
     named = [(row, name) for path, row in zip(paths, rows, strict=True) if (name := parse_name(path))]
+    if in_split and not depth and not named:
+        raise _doubt(root.parent, f"{root.name} may be a camera, or a data set's split", False, "camera")
     if not depth:
         return NAMES
     if 2 * len(named) > len(paths):
@@ -78,11 +80,11 @@ def infer(paths: list[Path], root: Path, in_split: bool) -> str:
             raise _doubt(root, "the file names give other cameras than the folders do", in_split, NAMES, "camera")
     if depth > 2:
         ignored = "*/" * (depth - 2)
-        examples = f"{ignored}person/camera", f"{ignored}*/camera", "camera/*"
-        raise _doubt(root, f"{paths[0]} lies too deep", in_split, *examples)
-    if cause := _not_cameras(levels, in_split) or (_not_people(levels[0]) if depth == 2 else None):
+        cause = f"{paths[0]} lies too deep"
+        raise _doubt(root, cause, in_split, f"{ignored}person/camera", f"{ignored}*/camera", "camera/*")
+    if doubt := _not_cameras(levels, in_split) or (_not_people(levels[0]) if depth == 2 else None):
         examples = ("camera/*", "*/camera", "camera/track", "camera/person", "person/camera")
-        raise _doubt(root, cause, in_split, *(examples if depth == 2 else ["camera"]))
+        raise _doubt(root, doubt, in_split, *(examples if depth == 2 else ["camera"]))
     return "person/camera" if depth == 2 else "camera"
 
 

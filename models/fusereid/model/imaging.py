@@ -7,8 +7,8 @@ from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from pi_heif import register_heif_opener
 from PIL import Image, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from fusereid.errors import ImageError, ImageTooLargeError
 from fusereid.model.orientation import turn_of

@@ -54,6 +54,7 @@ def test_ids_are_read_as_pandas_writes_them(read):
         ("label", "7", "may be meant as 'person'"),
         ("ID", "7", "'person' or 'track'"),
         ("pid,identity", "1,2", "more than one column gives the person"),
+        ("person", "a\tb", "line 2: .* no tab"),
         ("track", "1.23457E+11", "line 2: .* too large"),
     ],
 )

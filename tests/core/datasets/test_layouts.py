@@ -30,6 +30,7 @@ def found(crops):
         ("person-1 person-2", "people, not cameras"),
         ("0001 0002", "people or tracks"),
         ("train/ann test/bob", "'split/camera'"),
+        ("door gallery train", "train may be a camera"),
         ("north/train south/test", "splits, not cameras"),
     ],
 )
