@@ -22,7 +22,7 @@ def difference(data, image):
     return np.abs(decode(data, SIZE) - np.asarray(image.convert("RGB"), int)).mean()
 
 
-@pytest.mark.filterwarnings("ignore:Truncated File Read")
+@pytest.mark.filterwarnings("ignore:Tag data larger than file")
 @pytest.mark.parametrize("name", SAVED_FORMS)
 def test_a_saved_picture_decodes_like_the_clean_one(name):
     assert difference(SAVED_FORMS[name], CLEAN) < 4
