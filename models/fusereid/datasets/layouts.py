@@ -90,7 +90,8 @@ def infer(paths: list[Path], root: Path, in_split: bool) -> str:
 
 def _not_cameras(levels: Sequence[Collection[str]], in_split: bool) -> str | None:
     names = levels[-1]
-    if (kind := _kind(names)) == "cameras":
+    numbered = len(levels) == 1 and not in_split and all(re.fullmatch(r"[12]?\d", name) for name in names)
+    if numbered or (kind := _kind(names)) == "cameras":  # With no other level for cameras, 10 and 11 are not hours.
         return None
     if kind:
         return f"{some(names)} look like {kind}, not cameras"

@@ -49,8 +49,9 @@ def open_frame(file: IO[bytes]) -> Image.Image:
         try:
             return Image.open(file, formats=FORMATS)
         except UnidentifiedImageError:
-            empty = not file.seek(0, io.SEEK_END)
-            cause = "the file is empty" if empty else "not a JPEG, PNG, WebP, BMP, TIFF, HEIC or AVIF picture"
+            file.seek(0)
+            causes = {b"": "the file is empty", b"\xff\xd8": "the JPEG's header or EXIF is damaged; save it again"}
+            cause = causes.get(file.read(2), "not a JPEG, PNG, WebP, BMP, TIFF, HEIC or AVIF picture")
             raise ImageError(cause) from None
 
 

@@ -17,6 +17,7 @@ def found(crops):
         ("2026-03-01/door 2026-03-02/door", "dates or times, not people"),
         ("north/20260301 south/01.03.2026", "dates or times"),
         ("north/14 north/15 south/14", "dates or times"),
+        ("08 09 10", "dates or times"),
         ("08/door 09/door", "dates or times"),
         ("north/14h south/2pm", "dates or times"),
         ("March/door April/door", "dates or times"),
@@ -41,7 +42,8 @@ def test_a_doubtful_tree_is_refused_with_the_way_to_state_it(tmp_path, folders, 
 
 
 @pytest.mark.parametrize(
-    "folders", ["door", "1 2 3", "01 02", "door gallery", "192.168.1.10 10.0.0.2", "0001/1 0002/2 2026/1", "may/a jo/b"]
+    "folders",
+    ["door", "10 11 12", "01 02", "door gallery", "192.168.1.10 10.0.0.2", "0001/1 0002/2 2026/1", "may/a jo/b"],
 )
 def test_a_plain_tree_needs_no_layout(tmp_path, folders):
     crops = find_crops(touch(tmp_path, *(f"{folder}/x.jpg" for folder in folders.split())))

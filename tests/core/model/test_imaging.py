@@ -46,8 +46,9 @@ def test_colour_hidden_under_alpha_stays_hidden():
         (save(CLEAN, "GIF"), "not a JPEG"),
         (save(CLEAN, "JPEG")[:-300], "truncated"),
         (save(CLEAN.convert("F"), "TIFF"), "floating-point"),
+        (save(CLEAN, "JPEG")[:40], "damaged"),
     ],
-    ids=["empty", "eps", "gif", "truncated", "float"],
+    ids=["empty", "eps", "gif", "truncated", "float", "header"],
 )
 def test_a_bad_picture_is_refused_with_its_cause(data, cause):
     with pytest.raises(ImageError, match=cause):
