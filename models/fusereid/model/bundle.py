@@ -1,4 +1,4 @@
-"""A bundle: the folder that training writes and the server loads."""
+"""A bundle: the folder that training or an import writes, and the server loads."""
 
 import hashlib
 import json
@@ -10,13 +10,16 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from fusereid.errors import FusereidError
+from fusereid.machine.files import new_folder
 from fusereid.search.probability import Calibration
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 SHIPPED = Path(__file__).parents[1] / "shipped"
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
 Precision = Literal["int8", "float"]
 MODELS: dict[Precision, str] = {"int8": "model.int8.onnx", "float": "model.float.onnx"}
+UNFITTED_WEIGHT = 2.0
+"""The re-rank weight when no labelled people are held out to fit it on."""
 
 
 class Manifest(BaseModel):
@@ -31,13 +34,15 @@ class Manifest(BaseModel):
     aligned_weight: float = Field(ge=0)
     calibration: Calibration | None
     checksums: dict[str, str]
-    """SHA-256 of each model file."""
+    """SHA-256 of each model file. Only the float model is always among them."""
     fingerprint: str
     """Names the vector space: embeddings under different fingerprints cannot be compared."""
     network: dict[str, Any]
     """The settings that rebuild the network for the stored weights."""
     provenance: dict[str, Any]
     scores: dict[str, dict[str, float]]
+    imported: bool = False
+    """Whether the graph is someone else's, of which only the input and the outputs are known."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +60,9 @@ class Bundle:
             fields = json.loads((folder / MANIFEST).read_bytes())
             if fields["format_version"] == 1:
                 fields = _from_format_1(fields)
-            if fields["format_version"] == 2:  # Format 3 only adds graphs that enlarge their input.
-                fields["format_version"] = 3
+            # Format 3 only adds graphs that enlarge their input, and format 4 imported ones.
+            if fields["format_version"] in (2, 3):
+                fields["format_version"] = 4
             if fields["format_version"] != FORMAT_VERSION:
                 raise FusereidError(
                     f"{folder} has bundle format {fields['format_version']}, and this release reads "
@@ -66,7 +72,19 @@ class Bundle:
         except (ValueError, KeyError, TypeError) as error:
             raise FusereidError(f"{folder / MANIFEST} is damaged: {error}") from None
 
+    @classmethod
+    def write(cls, out: Path, manifest: Manifest, files: dict[str, bytes]) -> Self:
+        with new_folder(out) as folder:
+            for name, data in files.items():
+                (folder / name).write_bytes(data)
+            (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        return cls(out, manifest)
+
     def read(self, name: str) -> bytes:
+        if name == WEIGHTS and self.manifest.imported:
+            raise FusereidError(
+                f"{self.folder} is an imported model, which cannot be adapted: it has no weights to train"
+            )
         path = self.folder / name
         if not path.is_file():
             raise FusereidError(f"the bundle is incomplete: {path} is missing")

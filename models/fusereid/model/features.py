@@ -32,7 +32,7 @@ class Features:
     embeddings: Floats
     """[crops, dimensions], unit length."""
     parts: Floats
-    """[crops, parts, part dimensions], unit length, from the head down."""
+    """[crops, parts, part dimensions], unit length, from the head down. A model without parts gives the number 1."""
 
     def __len__(self) -> int:
         return len(self.embeddings)

@@ -1,8 +1,9 @@
-"""Changes made to a bundle's ONNX graph as it is loaded, to suit the device."""
+"""Changes made to the ONNX graph of one of our own networks as it is loaded, to suit the device."""
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 WHOLE_SHARE = 120
 """A pixel's whole share of an enlarged one. It fits in int8, and is exact for the usual scales."""
@@ -15,7 +16,7 @@ def tuned(model: bytes, half: bool = False) -> bytes:
         _enlarge_by_rows(proto.graph)
         _fold_stem(proto.graph)
     if half:
-        _halve_backbone(proto.graph)
+        _halve_backbone(proto)
     proto.graph.ClearField("value_info")
     return bytes(proto.SerializeToString())
 
@@ -125,14 +126,18 @@ def _replace(tensor: TensorProto, values: np.ndarray) -> None:
     tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
 
 
-def _halve_backbone(graph: onnx.GraphProto) -> None:
-    """Compute the backbone in fp16. The heads stay fp32."""
-    nodes = backbone_nodes(graph)
-    inside = {name for node in nodes for name in node.output}
-    for name in dict.fromkeys(name for node in nodes for name in node.input if name and name not in inside):
-        graph.node.append(helper.make_node("Cast", [name], [f"{name}.fp16"], to=TensorProto.FLOAT16))
-    last = nodes[-1].output[0]
-    graph.node.append(helper.make_node("Cast", [f"{last}.fp16"], [last], to=TensorProto.FLOAT))
-    for node in nodes:
-        node.input[:] = [name and f"{name}.fp16" for name in node.input]
-        node.output[:] = [f"{name}.fp16" for name in node.output]
+def _halve_backbone(model: onnx.ModelProto) -> None:
+    """Compute the backbone in fp16. The heads stay fp32.
+
+    The converter rounds every value whose type is declared, even between two nodes that it is told to leave alone.
+    So it is shown the types of the backbone's values, and no others.
+    """
+    graph, outputs = model.graph, list(model.graph.output)
+    backbone = {node.name: node for node in backbone_nodes(graph)}
+    values = {name for node in backbone.values() for name in (*node.input, *node.output) if name}
+    graph.ClearField("output")
+    graph.ClearField("value_info")
+    graph.value_info.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in values)
+    others = [node.name for node in graph.node if node.name not in backbone]
+    convert_float_to_float16(model, disable_shape_infer=True, node_block_list=others)
+    graph.output.extend(outputs)

@@ -17,6 +17,7 @@ ModelOption = Annotated[
     Path | None,
     typer.Option(metavar="BUNDLE", envvar="FUSEREID_MODEL", help="A model bundle.", show_default="the shipped one"),
 ]
+OutOption = Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder to write the model to.")]
 DeviceOption = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(envvar="FUSEREID_DEVICE")]
 
 _EXTRAS = {

@@ -55,14 +55,22 @@ def test_a_bundle_of_format_1_opens_with_its_curve_as_it_was():
     expected = 1 / (1 + np.exp(-curve["intercept"] - curve["slope"] * distances))
     found = manifest.calibration.probability(distances, curve["gallery_size"], distances[:0])
     np.testing.assert_allclose(found, expected, atol=1e-4)
-    changed = {"format_version", "calibration"}
+    changed = {"format_version", "calibration", "imported"}
     assert manifest.model_dump(mode="json", exclude=changed) == {k: v for k, v in old.items() if k not in changed}
 
 
-def test_a_bundle_of_format_2_opens_as_it_was():
-    stored = Path(__file__).with_name("formats") / "bundle-2"
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_bundle_of_a_later_format_opens_as_it_was(version):
+    stored = Path(__file__).with_name("formats") / f"bundle-{version}"
     old = json.loads((stored / MANIFEST).read_text())
-    assert Bundle.open(stored).manifest.model_dump(mode="json") == old | {"format_version": 3}
+    manifest = Bundle.open(stored).manifest
+    assert old["format_version"] == version
+    assert manifest.model_dump(mode="json") == old | {"format_version": 4, "imported": False}
+
+
+def test_a_bundle_serves_without_its_weights_and_its_plot(shipped, embedder, tmp_path):
+    copy = shutil.copytree(shipped.folder, tmp_path / "bundle", ignore=lambda *_: [WEIGHTS, "loss.png"])
+    assert np.array_equal(Embedder.open(Bundle.open(copy), "cpu").run(CROPS[:2]).parts, embedder.run(CROPS[:2]).parts)
 
 
 def test_every_convolution_runs_in_int8_with_weights_that_cannot_saturate(shipped, tmp_path):
@@ -85,7 +93,7 @@ def test_every_convolution_runs_in_int8_with_weights_that_cannot_saturate(shippe
     [
         (lambda folder: (folder / MANIFEST).unlink(), "not a model bundle"),
         (lambda folder: (folder / MANIFEST).write_text("{"), "manifest.json is damaged"),
-        (lambda folder: (folder / MANIFEST).write_text(json.dumps({"format_version": 4})), "upgrade fusereid"),
+        (lambda folder: (folder / MANIFEST).write_text(json.dumps({"format_version": 5})), "upgrade fusereid"),
         (lambda folder: (folder / MODELS["int8"]).unlink(), "is missing"),
         (lambda folder: os.truncate(folder / MODELS["int8"], 1000), "checksum differs"),
     ],

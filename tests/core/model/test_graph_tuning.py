@@ -4,7 +4,10 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
+from fusereid.model.bundle import MODELS
 from fusereid.model.graph_tuning import tuned
+
+FLOAT16 = onnx.TensorProto.FLOAT16
 
 
 def first_layer(size, enlarged):
@@ -54,3 +57,14 @@ def test_the_first_layer_gives_what_it_did_at_any_scale(size, enlarged):
     assert plain.std() > 10
     assert np.abs(plain - fast).max() <= 2
     assert np.abs(plain - fast).mean() < 0.4
+
+
+def test_fp16_takes_in_every_convolution_and_rounds_nothing_in_the_heads(shipped):
+    graph = onnx.load_model_from_string(tuned(shipped.read(MODELS["float"]), half=True)).graph
+    halved = {node.output[0] for node in graph.node if node.op_type == "Cast" and node.attribute[0].i == FLOAT16}
+    halved |= {tensor.name for tensor in graph.initializer if tensor.data_type == FLOAT16}
+    assert all(node.input[1] in halved for node in graph.node if node.op_type == "Conv")
+    assert {node.op_type for node in graph.node if halved.intersection(node.input)} == {"Cast", "Conv"}
+    narrowed = sum(node.op_type == "Cast" and node.attribute[0].i == FLOAT16 for node in graph.node)
+    assert narrowed == 1 + sum(node.op_type == "Conv" for node in graph.node)  # The images, and each kernel.
+    assert [value.type.tensor_type.elem_type for value in graph.output] == [onnx.TensorProto.FLOAT] * 2

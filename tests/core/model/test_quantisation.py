@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fusereid_training.export.quantisation import LARGEST, round_kernels
+from fusereid.model.quantisation import LARGEST, round_kernels
 
 
 @pytest.mark.parametrize(("side", "summed"), [(7, (2, 3)), (3, (2, 3)), (1, 1)])

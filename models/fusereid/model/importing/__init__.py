@@ -1,0 +1,1 @@
+"""Making a bundle of someone else's ONNX model."""
