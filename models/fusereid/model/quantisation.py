@@ -24,8 +24,9 @@ def quantise(model: bytes, sample: Pixels) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         original, prepared, result = (Path(folder, f"{name}.onnx") for name in ("float", "prepared", "int8"))
         original.write_bytes(model)
-        # Without this step most convolutions stay float.
-        quant_pre_process(original, prepared, skip_symbolic_shape=True)
+        # Without this step most convolutions stay float. A model in fp16 is widened by one pass and folded by the next.
+        for source in (original, prepared):
+            quant_pre_process(source, prepared, skip_symbolic_shape=True)
         graph = onnx.load(prepared).graph
         quantization.quantize_static(
             prepared,

@@ -12,6 +12,7 @@ import onnx
 import pytest
 import typer
 from foreign_models import MEAN, SIZE, STD, embeddings, feature_map, node, save
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from fusereid.datasets.drawn import draw_person, drawn_jpeg, write_people
 from fusereid.errors import FusereidError
@@ -34,6 +35,12 @@ LOGITS = {
     "outputs": ["logits", "vector"],
     "constants": {"classes": np.ones((12, 751), np.float32)},
 }
+TOUCHY = {
+    "after": [node("Mul", ["vector", "gain"], ["angles"]), node("Sin", ["angles"], ["out"])],
+    "outputs": ["out"],
+    "constants": {"gain": np.float32(300)},
+}
+BRANCH = onnx.helper.make_graph([node("Relu", ["vector"], ["inner"])], "b", [], [onnx.ValueInfoProto(name="inner")])
 drawn_once = cache(samples.drawn_sample)
 
 
@@ -86,6 +93,8 @@ def embed(bundle, pixels=PIXELS):
         ({"opset": 21}, "", USUAL),
         ({"save_as_external_data": True, "location": "model.onnx.data"}, "", USUAL),
         ({"before": NORMALISING, "constants": COLOURS}, "", USUAL),
+        ({"before": NORMALISING[::-1], "constants": COLOURS}, "", USUAL),
+        (then("If", of="yes", then_branch=BRANCH, else_branch=BRANCH) | {"constants": {"yes": True}}, "", USUAL),
         ({"before": NORMALISING, "constants": {name: each / 255 for name, each in COLOURS.items()}}, "", USUAL),
         ({"before": [node("Mul", ["k", "input"], ["images"])], "constants": {"k": np.float32(1 / 255)}}, "", PIXELS),
         ({"outputs": ["pooled"]}, "", USUAL),
@@ -219,13 +228,12 @@ def test_the_score_is_the_share_of_matches_that_come_first():
         ({"opset": 8}, [100, 200], "Keeping int8"),
         (then("Mul", np.ones((5, 1), np.float32)) | {"shape": (5, 3, *SIZE)}, [100, 200], "Keeping int8"),
         ({}, [100, 90], "no speed"),
-        ({"after": [node("Mul", ["vector", "k"], ["x"]), node("Sin", ["x"], ["out"])]}, [100, 200], "loses too much"),
+        (then("QuantizeLinear", np.float32(0.02)), [100, 200], "quantised already"),
+        (TOUCHY, [100, 200], "loses too much"),
     ],
 )
 def test_int8_is_kept_if_it_is_faithful_and_faster(run, crops, tmp_path, monkeypatch, model, speeds, verdict):
     monkeypatch.setattr(importer, "crops_per_second", lambda *_: speeds)
-    if verdict == "loses too much":
-        model = model | {"outputs": ["out"], "constants": {"k": np.float32(300)}}
     bundle, said = run(f"--crops {crops}", **model)
     kept = verdict == "Keeping int8"
     assert verdict in said
@@ -237,6 +245,13 @@ def test_int8_is_kept_if_it_is_faithful_and_faster(run, crops, tmp_path, monkeyp
     assert not re.search(b"/home/|/tmp/|" + re.escape(bytes(tmp_path)), b"".join(files.values()))
     if kept:
         assert 1e-5 < np.abs(embed(bundle).embeddings - embeddings(USUAL)).max() < 0.05
+
+
+def test_the_kernels_of_a_model_in_fp16_are_stored_in_int8(run, crops, tmp_path, monkeypatch):
+    monkeypatch.setattr(importer, "crops_per_second", lambda *_: [100, 200])
+    onnx.save(convert_float_to_float16(onnx.load(save(file := tmp_path / "model.onnx"))), file)
+    graph = onnx.load_model_from_string(run(f"--crops {crops}", file)[0].read(MODELS["int8"])).graph
+    assert [each.data_type for each in graph.initializer if each.dims == [12, 3, 8, 8]] == [onnx.TensorProto.INT8]
 
 
 def test_an_import_says_what_it_cannot_do(run):

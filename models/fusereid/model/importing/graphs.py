@@ -81,7 +81,7 @@ def constants(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:
 
 def sources(graph: onnx.GraphProto) -> dict[str, list[str]]:
     """What each value is directly computed from."""
-    found = {}
+    found: dict[str, list[str]] = {}
     for node in graph.node:
         read = [name for each in within(node) if isinstance(each, onnx.NodeProto) for name in each.input if name]
         found |= dict.fromkeys(node.output, read)

@@ -88,6 +88,9 @@ def _try_preparations(original: Original, sample: Sample, say: Say) -> None:
 
 def _int8_if_better(model: onnx.ModelProto, crops: Sample, say: Say) -> bytes | None:
     """Half of the crops set the ranges, and the loss is measured on the others."""
+    if any("Quantize" in node.op_type for node in model.graph.node):
+        say("It is quantised already, and is kept as it is")
+        return None
     try:
         int8 = quantise(with_opset(model, PER_CHANNEL_OPSET).SerializeToString(), crops.pixels[::2])
         embedders = [Embedder(model.SerializeToString(), "float", imported=True), Embedder(int8, "int8", imported=True)]

@@ -80,13 +80,12 @@ def range_shown_by(graph: onnx.GraphProto) -> Range | None:
         return "0-255"
     numbers, value = constants(graph), graph.input[0].name
     ends = np.array([0.0, 1.0])  # What has become of these two values so far.
-    for node in graph.node:
-        if value not in node.input:
-            continue
+    read_by = {name: node for node in graph.node if node.op_type != "Shape" for name in node.input}
+    while node := read_by.pop(value, None):
         if node.op_type in _ARITHMETIC and all(name == value or name in numbers for name in node.input):
             ends = _ARITHMETIC[node.op_type](*(ends if name == value else numbers[name].mean() for name in node.input))
         elif node.op_type not in _REARRANGING:
-            continue
+            break
         value = node.output[0]
     gain = ends[1] - ends[0]
     if 0 < gain < 0.05 or (gain > 0 and -ends[0] > 50 * gain):
