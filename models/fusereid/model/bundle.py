@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fusereid.errors import FusereidError
 from fusereid.machine.files import new_folder
-from fusereid.search.probability import Calibration
+from fusereid.model.calibration import Calibration
 
 FORMAT_VERSION = 4
 SHIPPED = Path(__file__).parents[1] / "shipped"
