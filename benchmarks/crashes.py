@@ -38,6 +38,10 @@ class Ledger:
     kept: dict[str, list[str]] = field(default_factory=dict)
     unanswered: dict[str, list[str]] = field(default_factory=dict)
     erasing: set[str] = field(default_factory=set)
+    tracks: dict[str, str] = field(default_factory=dict)
+    query_options: dict[str, object] = field(default_factory=dict)
+    answers: list[tuple[str, float]] = field(default_factory=list)
+    """The model of each query's reply, and the seconds that it took."""
     counts: Counter = field(default_factory=Counter)
 
     def work(self, server: Server, source: random.Random) -> None:
@@ -49,8 +53,8 @@ class Ledger:
                 return
 
     def step(self, http: httpx.Client, source: random.Random) -> None:
-        weights = (4, 5 if len(self.kept) > MOST_BATCHES else 2, 2)
-        source.choices((self._add, self._erase, self._query), weights)[0](http, source)
+        weights = (4, 5 if len(self.kept) > MOST_BATCHES else 2, 2, 1)
+        source.choices((self._add, self._erase, self._query, self._label), weights)[0](http, source)
 
     def _add(self, http: httpx.Client, source: random.Random) -> None:
         person = f"p{self.worker}-{source.getrandbits(48)}"
@@ -72,9 +76,20 @@ class Ledger:
     def _query(self, http: httpx.Client, source: random.Random) -> None:
         if self.kept:
             name = source.choice(source.choice(list(self.kept.values())))
-            assert post(http, "/query", crop(name)).raise_for_status().json()["results"][0]["id"] == name
+            reply = post(http, "/query", crop(name), **self.query_options).raise_for_status()
+            self.answers.append((reply.json()["model"], reply.elapsed.total_seconds()))
+            best = reply.json()["results"][0]
+            assert (best["id"], best["global_distance"] < 0.05) == (name, True), best
             assert http.get(f"/gallery/{name}/image").raise_for_status().content == crop(name)
             self.counts["queries"] += 1
+
+    def _label(self, http: httpx.Client, source: random.Random) -> None:
+        if self.kept:
+            name = source.choice(source.choice(list(self.kept.values())))
+            self.tracks.pop(name, None)
+            reply = http.patch(f"/gallery/{name}", json={"track_id": f"t{source.getrandbits(32)}"}).raise_for_status()
+            self.tracks[name] = reply.json()["track_id"]
+            self.counts["labelled"] += 1
 
     def settle(self, present: set[str]) -> set[str]:
         """A request that got no answer may have happened or not, but never in part. Returns the ids owed."""
@@ -88,7 +103,9 @@ class Ledger:
 
 
 def check(server: Server, ledgers: list[Ledger], **filters: object) -> set[str]:
-    present = {record["id"] for record in all_records(server.http, **filters)}
+    tracks = {record["id"]: record["track_id"] for record in all_records(server.http, **filters)}
+    present = set(tracks)
+    assert all(tracks.get(name, track) == track for ledger in ledgers for name, track in ledger.tracks.items())
     owed = set().union(*(ledger.settle(present) for ledger in ledgers))
     assert not owed - present, f"lost: {owed - present}"
     assert not present - owed, f"came back: {present - owed}"

@@ -15,7 +15,7 @@ import httpx
 
 from crashes import Ledger, check
 from fusereid.datasets.drawn import drawn_jpeg
-from fusereid_server.gallery.redis.batches import ABANDONED_SECONDS
+from fusereid_server.storage.redis.batches import ABANDONED_SECONDS
 from harness import Server, post
 from redis_nodes import Cluster, wait_until
 

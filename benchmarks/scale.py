@@ -11,13 +11,13 @@ from pathlib import Path
 
 import faiss
 import numpy as np
+from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
 
 from fusereid.datasets.folders import QUERY, find_split
 from fusereid.machine.cores import usable_cores
 from fusereid.model.bundle import Bundle
 from fusereid.model.features import Features
 from fusereid.schemas import QueryOptions
-from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
 from fusereid_training.evaluation.metrics import NOBODY, Labels, score
 from galleries import embedded, made_gallery
 from harness import Server, post

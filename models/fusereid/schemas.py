@@ -105,6 +105,14 @@ class Added(BaseModel):
     items: list[Record]
 
 
+Outcome = Literal["added", "present", "updated", "repeated", "erased", "too_old"]
+
+
+class Indexed(BaseModel):
+    outcomes: list[Outcome]
+    """One for each image, in order."""
+
+
 class Page(Added):
     total: int
     next: str | None = Field(description="Pass as `after` for the next page. Null on the last.")
@@ -154,6 +162,7 @@ class Comparison(Distances):
 class Health(BaseModel):
     ready: bool
     model: str
+    next_model: str | None = Field(None, description="The model that `fusereid reembed` is moving the gallery to.")
     device: Literal["cpu", "cuda"]
     precision: Literal["int8", "float", "half"]
     index: Literal["exact", "ivf", "redis"]

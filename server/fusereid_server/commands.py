@@ -1,5 +1,7 @@
 """The commands that run a server or look after its gallery."""
 
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +20,15 @@ DEFAULT_GALLERY = "gallery"
 
 def serve(
     gallery: GalleryOption = DEFAULT_GALLERY,
-    model: ModelOption = None,
+    model: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="BUNDLE",
+            envvar="FUSEREID_MODEL",
+            help="For a new gallery.",
+            show_default="the gallery's own, or the shipped one",
+        ),
+    ] = None,
     host: Annotated[str | None, typer.Option(show_default="127.0.0.1", help="Any other needs FUSEREID_KEYS.")] = None,
     port: PortOption = None,
     device: DeviceOption = "auto",
@@ -36,34 +46,50 @@ def demo(model: ModelOption = None, port: PortOption = None) -> None:
     """Fill a temporary gallery with drawn people, show one query, and leave the server running."""
     from fusereid_server.demo import run_demo
 
+    _tidy_up_on_sigterm()
     run_demo(model, port)
 
 
 def backup(out: NewFolder, gallery: FolderOption = DEFAULT_GALLERY) -> None:
     """Copy a gallery, even while it is being served."""
-    from fusereid_server.gallery.embedded.backup import copy_gallery
-    from fusereid_server.gallery.locations import folder_only
+    from fusereid_server.storage.locations import folder_only
+    from fusereid_server.storage.sqlite.backup import copy_gallery
 
+    _tidy_up_on_sigterm()
     print(f"Backed up {copy_gallery(folder_only(gallery), out):,} crops to {out}")
 
 
 def restore(backup: Path, gallery: FolderOption = DEFAULT_GALLERY) -> None:
     """Check a backup and copy it into a new gallery folder."""
-    from fusereid_server.gallery.embedded.backup import copy_gallery
-    from fusereid_server.gallery.locations import folder_only
+    from fusereid_server.storage.locations import folder_only
+    from fusereid_server.storage.sqlite.backup import copy_gallery
 
+    _tidy_up_on_sigterm()
     print(f"Restored {copy_gallery(backup, folder_only(gallery)):,} crops to {gallery}")
 
 
-def reembed(gallery: GalleryOption = DEFAULT_GALLERY, model: ModelOption = None, device: DeviceOption = "auto") -> None:
-    """Move a gallery to another model. Stop a folder's server first. Repeat the command to resume."""
+def reembed(
+    gallery: GalleryOption = DEFAULT_GALLERY,
+    model: ModelOption = None,
+    back: Annotated[bool, typer.Option("--back", help="Go back to the model from before the last change.")] = False,
+    device: DeviceOption = "auto",
+) -> None:
+    """Move a gallery to another model, even while it is being served. Repeat the command to resume."""
+    from contextlib import closing, nullcontext
+
     from fusereid.model.bundle import Bundle
     from fusereid.model.embedder import Embedder
-    from fusereid_server.gallery import locations
+    from fusereid_server.gallery import reembedding
+    from fusereid_server.gallery.bundles import bundle_of
+    from fusereid_server.storage.locations import open_store
 
-    bundle = Bundle.open(model)
-    count = locations.reembed(gallery, bundle.manifest, Embedder.open(bundle, device))
-    print(f"All {count:,} crops are embedded by model {bundle.manifest.fingerprint}")
+    named = Bundle.open(model)
+    with (
+        closing(open_store(gallery)) as store,
+        bundle_of(store, reembedding.way_back(store), [named]) if back else nullcontext(named) as bundle,
+    ):
+        reembedding.reembed(store, bundle, Embedder.open(bundle, device))
+        print(f"All {store.census().crops:,} crops are embedded by model {bundle.manifest.fingerprint}")
 
 
 def migrate(
@@ -71,13 +97,19 @@ def migrate(
     gallery: GalleryOption = DEFAULT_GALLERY,
 ) -> None:
     """Move a gallery between a folder and Redis. Stop its servers first; repeat the command to resume."""
-    from fusereid_server.gallery import migration
+    from fusereid_server.gallery import migrating
 
-    print(f"Copied {migration.migrate(gallery, to):,} crops. The old gallery is unchanged: erase it when you are done")
+    print(f"Copied {migrating.migrate(gallery, to):,} crops. The old gallery is unchanged: erase it when you are done")
 
 
 def export_crops(out: NewFolder, gallery: GalleryOption = DEFAULT_GALLERY) -> None:
     """Write the stored crops to a folder to train or adapt on."""
-    from fusereid_server.gallery import crop_export
+    from fusereid_server.gallery import exporting
 
-    print(f"Exported {crop_export.export_crops(gallery, out):,} crops to {out}")
+    _tidy_up_on_sigterm()
+    print(f"Exported {exporting.export_crops(gallery, out):,} crops to {out}")
+
+
+def _tidy_up_on_sigterm() -> None:
+    """As on Ctrl-C, so that no unfinished folder of crops is left."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -10,9 +10,9 @@ import uvicorn
 from fusereid.errors import FusereidError
 from fusereid.machine.allocator import share_one_heap
 from fusereid.machine.cores import one_blas_thread
-from fusereid_server.app import create_app
-from fusereid_server.guards.connections import ClosesWhenSilent
-from fusereid_server.observation import log_as_json
+from fusereid_server.http.app import create_app
+from fusereid_server.http.connections import Connection
+from fusereid_server.http.observation import log_as_json
 from fusereid_server.service import Service
 from fusereid_server.settings import Settings
 
@@ -31,7 +31,7 @@ def serve(settings: Settings, prepare: Callable[[Service, str], None] | None = N
             prepare(service, url)
         config = uvicorn.Config(
             create_app(service),
-            http=ClosesWhenSilent,
+            http=Connection,
             ws="none",
             lifespan="on",
             log_config=None,
@@ -40,7 +40,8 @@ def serve(settings: Settings, prepare: Callable[[Service, str], None] | None = N
             timeout_keep_alive=math.ceil(settings.stall_seconds),
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
-        print(f"Serving {len(service.gallery):,} crops on {service.inference.embedder.device} at {url}", flush=True)
+        device = service.gallery.searcher().model.embedder.device
+        print(f"Serving {len(service.gallery):,} crops on {device} at {url}", flush=True)
         uvicorn.Server(config).run([listener])
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field, SecretStr, ValidationErr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from fusereid.errors import FusereidError, explain
-from fusereid_server.gallery.embedded.gallery import EXACT_UP_TO
+from fusereid_server.storage.index.shortlist import EXACT_UP_TO
 
 Role = Literal["read", "write", "admin"]
 _KEY = re.compile(r"([\w.@-]{1,64}):(read|write|admin):([!-~]{16,})", re.ASCII)

@@ -2,11 +2,20 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fusereid.errors import FusereidError
+
+_UNFINISHED = ".fusereid-unfinished"
+_JANITOR = (
+    "import shutil, signal, sys; signal.signal(signal.SIGTERM, signal.SIG_IGN); "
+    "sys.stdin.read(); shutil.rmtree(sys.argv[1])"
+)
+"""A process that waits for its input to close, as it does even when its parent is killed."""
 
 
 def owner_only(path: str, flags: int) -> int:
@@ -43,17 +52,26 @@ def require_unused(folder: Path) -> None:
 
 @contextmanager
 def new_folder(folder: Path, mode: int = 0o777) -> Iterator[Path]:
-    """Yield a temporary folder, which becomes `folder` if the block succeeds. Nothing is overwritten."""
+    """Yield a temporary folder, which becomes `folder` if the block succeeds. Nothing is overwritten.
+
+    It may hold crops, so it goes however this process ends. One that a power cut left is in plain sight, and goes
+    when the next is made beside it.
+    """
+    from filelock import FileLock, Timeout  # The base install has none, and makes no folders.
+
     require_unused(folder)
     folder = folder.resolve()
-    partial = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(mode, parents=True)
-    try:
-        yield partial
-        for path in (*partial.rglob("*"), partial):
-            sync(path)
-        partial.replace(folder)
-        sync(folder.parent)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    for left in folder.parent.glob(f"*{_UNFINISHED}"):
+        with suppress(Timeout, OSError), FileLock(left / "lock", timeout=0):
+            shutil.rmtree(left)
+    holder = folder.with_name(f"{folder.name}.{os.getpid()}{_UNFINISHED}")
+    janitor = [sys.executable, "-I", "-S", "-c", _JANITOR, str(holder)]
+    with subprocess.Popen(janitor, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True):
+        holder.mkdir(0o700, parents=True)
+        with FileLock(holder / "lock"):
+            (partial := holder / "contents").mkdir(mode)
+            yield partial
+            for path in (*partial.rglob("*"), partial):
+                sync(path)
+            partial.replace(folder)
+            sync(folder.parent)

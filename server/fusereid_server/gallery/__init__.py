@@ -1,1 +1,1 @@
-"""Stored crops, and search over them, on either back end."""
+"""Every operation on a gallery, written once for both back ends."""

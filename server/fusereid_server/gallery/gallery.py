@@ -1,184 +1,160 @@
-"""What both back ends do, and the query that they share: shortlist → aligned re-rank → probability."""
+"""A gallery that is being served: its store, and the models that its state calls for."""
 
+import logging
+import math
 import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, NamedTuple
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from typing import TypeVar
 
-import numpy as np
+from prometheus_client import Counter
 
-from fusereid.model.bundle import Manifest
-from fusereid.model.features import Codes, Features, Floats, Integers, unit
-from fusereid.schemas import Comparison, Filter, GroupBy, Labelling, Match, Page, QueryOptions, Record, Stats
-from fusereid.search.alignment import alignment_path
-from fusereid.search.candidates import UNKNOWN, Candidates
-from fusereid.search.ranking import part_cosines
-from fusereid.search.site import SAMPLE, SHORTLIST, Query, Ranked, Site
-from fusereid_server.gallery.crops import Stored, Upload
-from fusereid_server.gallery.entries import UNLABELLED, Entries
-from fusereid_server.gallery.selection import CROPS_PER_GROUP, groups
-from fusereid_server.refusals import invalid
+from fusereid.errors import FusereidError
+from fusereid.model.bundle import Bundle
+from fusereid.terminal.console import console
+from fusereid_server.audit import Audit
+from fusereid_server.embedding.model import Model
+from fusereid_server.faults import Changed
+from fusereid_server.gallery.bundles import bundle_of, has_bundle
+from fusereid_server.gallery.reembedding import SERVERS, drop_other, reembed
+from fusereid_server.gallery.searching import Searcher
+from fusereid_server.gallery.upgrading import state_of
+from fusereid_server.storage.state import Space, State
+from fusereid_server.storage.store import Store
 
-Erased = Callable[[int], None] | None
-"""Hears how many crops an erasure removed, even if it then fails."""
-SITE_TURNOVER, URGENT_TURNOVER = 0.05, 0.5
-"""The site is looked at again once this share of the gallery has changed: in the background, or by a query itself."""
-SMALL = 500
-"""A gallery up to this size is looked at again after any change."""
-
-
-class Shortlist(NamedTuple):
-    entries: Entries
-    parts: Codes
-    records: Callable[[Integers], Sequence[Record | None]]
-    """By position. None for a crop that has been erased since."""
-
-    def candidates(self) -> Candidates:
-        entries = self.entries
-        tracks = np.where(entries["track"] == UNLABELLED, UNKNOWN, groups(entries, "track"))
-        features = Features(unit(entries["embedding"]), unit(self.parts))
-        return Candidates(features, entries["camera"], entries["captured_at"], tracks, entries["person"])
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+TRIES = 4
 
 
-class Census(NamedTuple):
-    crops: int
-    changes: int
-    """Grows by one for each crop that is added or erased."""
+class Gallery:
+    def __init__(
+        self,
+        store: Store,
+        load: Callable[[Bundle], Model],
+        audit: Audit,
+        given: Bundle | None = None,
+        *,
+        server: str = "server",
+        retention_days: float | None = None,
+        camera_correction: bool = True,
+    ) -> None:
+        """It closes `store`, even if it fails. `given` is the model that the user named, if any."""
+        self.store, self.audit, self.retention_days = store, audit, retention_days
+        self._load, self._server, self._camera_correction = load, server.encode(), camera_correction
+        self.erased = Counter("fusereid_erased_crops", "Crops erased, by request or by age", registry=None)
+        self.unconfirmed: dict[bytes, int] = {}
+        """How many crops each erasure removed that has yet to be confirmed."""
+        self._reading_state, self._changing_over = threading.Lock(), threading.Lock()
+        self._models: dict[Space, Model] = {}
+        self._searcher: Searcher | None = None
+        self._noted: tuple[int, int] | None = None
+        with ExitStack() as stack:
+            stack.callback(self.close)
+            self._at_hand = [*([given] if given else []), Bundle.open()]
+            self._settle_on_a_model(given)
+            self._read_state()
+            self.secret = self._writing[0].secret
+            self._change_over(warm=False)
+            stack.pop_all()
 
-
-class Gallery(ABC):
-    def __init__(self, manifest: Manifest, camera_correction: bool) -> None:
-        self.manifest, self._camera_correction = manifest, camera_correction
-        self.stand_ins: Features | None = None
-        """Set by whoever runs the model, before the first query."""
-        self._site: tuple[Site | None, int] = None, 0
-        self._looking = threading.Lock()
+    def close(self) -> None:
+        for model in self._models.values():
+            model.close()
+        self.store.close()
 
     def __len__(self) -> int:
-        return self.census().crops
+        return self.store.census().crops
 
-    def query(self, crops: Features, options: QueryOptions, legibility: float = 1) -> list[Match]:
-        if options.min_probability is not None and self.manifest.calibration is None:
-            raise invalid("min_probability needs a calibrated model, and this one has no calibration")
-        site = self.site()
-        count = max(SHORTLIST, options.top_k * (CROPS_PER_GROUP if options.group_by else 1))
-        query = site.ask(crops, legibility)
-        shortlist = self.shortlist(query.probe, count, options, options.group_by)
-        ranked = site.rank(query, shortlist.candidates())
-        nearby = self._nearby(site, query) if options.conditions() or options.group_by else ranked
-        if options.expand:
-            query = site.expand(ranked, options.expand)
-            shortlist = self.shortlist(query.probe, count, options, options.group_by)
-            ranked = site.rank(query, shortlist.candidates())
-        columns, order = _distance_columns(site, ranked, nearby), ranked.ranking.order
-        if not options.rerank:
-            columns["distance"] = columns["global_distance"]
-        places = np.argsort(columns["distance"], kind="stable")
-        if options.min_probability is not None:
-            places = places[columns["match_probability"][places] >= options.min_probability]
-        if options.group_by:
-            group = groups(shortlist.entries, options.group_by, order[places])
-            places = places[np.sort(np.unique(group, return_index=True)[1])]
-        places = places[: options.top_k]
-        values = zip(shortlist.records(order[places]), *(c[places].tolist() for c in columns.values()), strict=True)
-        return [
-            Match.model_validate(vars(record) | dict(zip(columns, numbers, strict=True)))
-            for record, *numbers in values
-            if record is not None
-        ]
+    def kept_since(self) -> float:
+        """The start of the retention period."""
+        return -math.inf if self.retention_days is None else time.time() - 86400 * self.retention_days
 
-    def compare(self, first: Features, second: Features, legibility: float = 1) -> Comparison:
-        """What a query with the first crop would say of the second."""
-        site = self.site()
-        query = site.ask(first, legibility)
-        ranked = site.rank(query, Candidates.bare(second.as_stored()))
-        columns = _distance_columns(site, ranked, self._nearby(site, query))
-        return Comparison(
-            model=self.manifest.fingerprint,
-            path=[list(cell) for cell in alignment_path(part_cosines(query.features, ranked.corrected)[0].T)],
-            **{name: column.item() for name, column in columns.items()},
-        )
+    def writing(self) -> tuple[State, dict[Space, Model]]:
+        """The state as it was last read, and a model for each of its spaces."""
+        return self._writing
 
-    def _nearby(self, site: Site, query: Query) -> Ranked:
-        return site.rank(query, self.shortlist(query.probe, SHORTLIST, Filter(), None).candidates())
+    def searcher(self) -> Searcher:
+        """Use one for a whole reply, so that no reply mixes two models."""
+        if self._searcher is None or self._searcher.space not in self._writing[0].spaces:
+            return self._change_over(warm=False)
+        return self._searcher
 
-    def site(self, turnover: float = URGENT_TURNOVER) -> Site:
-        census = self.census()
-
-        def current() -> Site | None:
-            site, changes = self._site
-            return site if abs(census.changes - changes) <= turnover * max(0, census.crops - SMALL) else None
-
-        if (site := current()) is None:
-            with self._looking:
-                if (site := current()) is None:
-                    sample = self.sample(SAMPLE).candidates()
-                    site = Site.fit(self.manifest, census.crops, sample, self.stand_ins, self._camera_correction)
-                    self._site = site, census.changes
-        return site
+    def following(self, work: Callable[[], Result]) -> Result:
+        """Do work that depends on the state, and again if the state turns out to have changed."""
+        for _ in range(TRIES - 1):
+            with suppress(Changed):
+                return work()
+            self._read_state()
+        return work()
 
     def keep_up(self) -> None:
         """Background work, called every second."""
-        if self._site[0] is not None:
-            self.site(SITE_TURNOVER)
+        state = self._read_state()
+        self._tell_of(state)
+        self._change_over(warm=True).keep_up()
+        self._tell_of(state)
+        self.store.keep_up()
 
-    @abstractmethod
-    def census(self) -> Census: ...
+    def _settle_on_a_model(self, given: Bundle | None) -> None:
+        store, default = self.store, self._at_hand[0]
+        if store.state() is None:
+            with suppress(Changed):  # Another server was making it too.
+                store.change(State(answering=Space.of(default.manifest)))
+        state = state_of(store)
+        own = state.answering.fingerprint
+        if not has_bundle(store, own):
+            if own not in (bundle.manifest.fingerprint for bundle in self._at_hand):
+                console.print(
+                    f"The gallery was embedded by model {own}, which is not here, so it is re-embedded by model "
+                    f"{default.manifest.fingerprint} first. To keep its own, stop this and give that as --model"
+                )
+                with closing(self._load(default)) as model:
+                    return reembed(store, default, model.embedder)
+            if state.incoming and given and given.manifest.fingerprint == own:
+                drop_other(store, state)
+        if given and (named := given.manifest.fingerprint) != own:
+            if named not in state.fingerprints:
+                raise FusereidError(
+                    f"the gallery {store.name} is embedded by model {own}, and --model is {named}. "
+                    "Leave --model out, or move the gallery to it with `fusereid reembed --model`"
+                )
+            log.warning("--model is %s, but `fusereid reembed` has left the gallery with %s, which is used", named, own)
+        return None
 
-    @abstractmethod
-    def sample(self, count: int) -> Shortlist:
-        """Up to `count` crops, spread evenly over the gallery."""
+    def _read_state(self) -> State:
+        with self._reading_state:
+            state, before = state_of(self.store), self._models
+            if before.keys() != set(state.spaces):
+                self._models = {space: before.get(space) or self._model_of(space) for space in state.spaces}
+            self._writing = state, self._models
+            for space in before.keys() - self._models.keys():
+                before[space].close()
+            return state
 
-    @abstractmethod
-    def shortlist(self, probe: Floats, count: int, wanted: Filter, by: GroupBy | None) -> Shortlist:
-        """The crops inside a filter whose embeddings are nearest."""
+    def _model_of(self, space: Space) -> Model:
+        with bundle_of(self.store, space.fingerprint, self._at_hand) as bundle:
+            return self._load(bundle)
 
-    @abstractmethod
-    def add(self, uploads: Sequence[Upload], features: Features) -> list[Record]:
-        """Store all or none. An upload that repeats an earlier one with the same id gets that one's record."""
+    def _change_over(self, warm: bool) -> Searcher:
+        """To `warm` the new searcher first takes longer, while the old one goes on answering."""
+        with self._changing_over:
+            state, models = self._writing
+            if self._searcher is None or self._searcher.space != state.answering:
+                self.store.prepare(state.answering)
+                searcher = Searcher(self.store, state.answering, models[state.answering], self._camera_correction)
+                if warm:
+                    self.store.keep_up()
+                    searcher.site()
+                if self._searcher is not None:
+                    log.info("model changed", extra={"model": state.answering.fingerprint})
+                self._searcher = searcher
+            return self._searcher
 
-    @abstractmethod
-    def get(self, crop_id: str) -> Stored: ...
-
-    @abstractmethod
-    def page(self, wanted: Filter, after: int, limit: int) -> Page:
-        """Records in order of arrival. `after` is a row, so adding and erasing do not shift later pages."""
-
-    @abstractmethod
-    def stats(self) -> Stats: ...
-
-    @abstractmethod
-    def relabel(self, crop_id: str, changes: Labelling) -> Record: ...
-
-    @abstractmethod
-    def erase_one(self, crop_id: str, erased: Erased = None) -> None: ...
-
-    @abstractmethod
-    def erase(self, wanted: Filter, erased: Erased = None) -> int: ...
-
-    @abstractmethod
-    def expire(self, before: float, erased: Erased = None) -> int: ...
-
-    @abstractmethod
-    def index_in_use(self) -> tuple[Literal["exact", "ivf", "redis"], Literal["cpu", "cuda"]]: ...
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-
-def tally(batches: Iterable[int], erased: Erased) -> int:
-    count = 0
-    try:
-        for removed in batches:
-            count += removed
-    finally:
-        if erased is not None and count:
-            erased(count)
-    return count
-
-
-def _distance_columns(site: Site, ranked: Ranked, nearby: Ranked) -> dict[str, Floats]:
-    """The fields of `Distances`, for each place in a ranking."""
-    columns = {name: getattr(ranked.ranking, name) for name in ("distance", "global_distance", "local_distance")}
-    chances = site.probability(ranked, nearby)
-    return columns if chances is None else columns | {"match_probability": chances}
+    def _tell_of(self, state: State) -> None:
+        """`fusereid reembed` keeps the old space until no server says that it answers from it."""
+        number = self._searcher.space.number if self._searcher else state.answering.number
+        if state.other is not None and self._noted != (state.version, number):
+            self.store.note(SERVERS, [(self._server, b"%d" % number)])
+            self._noted = state.version, number

@@ -1,1 +1,0 @@
-"""What a request must pass before it reaches a route."""

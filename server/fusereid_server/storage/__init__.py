@@ -1,0 +1,1 @@
+"""Storing crops and shortlisting them. A back end decides nothing."""

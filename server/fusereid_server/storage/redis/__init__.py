@@ -1,0 +1,1 @@
+"""A gallery in Redis 8, on one node or a cluster."""
