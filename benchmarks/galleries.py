@@ -2,12 +2,12 @@
 
 Each is Market-1501's gallery among distractors, or the start of it. Each distractor person is the mean of a person in
 Market's training split, with a random sign on each principal axis so that it is nobody real; their 20 crops add real
-within-person differences. Every crop is stored with one real crop's bytes, under one of 1,000 cameras.
+within-person differences. Every crop is stored with some real crop's bytes, under one of 1,000 cameras.
 """
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -19,8 +19,15 @@ from fusereid.machine.files import new_folder
 from fusereid.model.bundle import Bundle
 from fusereid.model.embedder import Embedder
 from fusereid.model.features import Features, unit
-from fusereid_server.gallery.crops import Upload
-from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
+from fusereid.schemas import QueryOptions
+from fusereid_server.audit import Audit
+from fusereid_server.embedding.model import Model, Picture
+from fusereid_server.gallery.adding import Upload
+from fusereid_server.gallery.gallery import Gallery
+from fusereid_server.storage.crops import Batch, id_hash
+from fusereid_server.storage.index.shortlist import EXACT_UP_TO, Indexing
+from fusereid_server.storage.locations import open_store
+from fusereid_server.storage.state import Space, State
 from fusereid_training.evaluation.metrics import Labels
 
 CROPS_PER_PERSON = 20
@@ -51,14 +58,37 @@ def made_gallery(market: Path, work: Path, size: int) -> Path:
     """A crop's id is its place, and its camera is `c` and that modulo 1,000."""
     if (work / str(size)).exists():
         return work / str(size)
-    real, image = embedded(market, GALLERY)[:size], find_crops(market, GALLERY)[0].read()
+    real, images = embedded(market, GALLERY)[:size], [crop.read() for crop in find_crops(market, GALLERY)]
     made = distractors(embedded(market, TRAIN), Labels.of(find_crops(market)).people, size - len(real))
-    with new_folder(work / str(size)) as folder, closing(EmbeddedGallery(folder, Bundle.open().manifest)) as gallery:
-        gallery.shortlister.index = None  # Rebuilt below.
+    state = State(answering=(space := Space.of(Bundle.open().manifest)))
+    with new_folder(work / str(size)) as folder, closing(open_store(str(folder), Indexing(), create=True)) as store:
+        store.change(state)
         for features in itertools.chain([real], made):
-            rows = range(len(gallery), len(gallery) + len(features))
-            gallery.add([Upload(image, f"c{row % 1000}", id=str(row)) for row in rows], features)
+            rows = range(first := store.census().crops, first + len(features))
+            crops = [
+                Upload(images[row % len(images)], f"c{row % 1000}", id=str(row)).stored(time.time()) for row in rows
+            ]
+            # Each has a mark of its own, as distinct pictures would.
+            marks = [(id_hash(crop.record.id), bytes(16)) for crop in crops]
+            store.add(Batch(state.version, crops, {space: space.pack(features)}, marks))
+        store.prepare(space)
         started = time.perf_counter()
-        gallery.shortlister.rebuild()
+        store.keep_up()
         print(f"The index of {size:,} crops was built in {time.perf_counter() - started:.1f} s", flush=True)
     return work / str(size)
+
+
+class GivenFeatures(Model):
+    """The shipped model, but for taking features in place of a picture. It leaves the search alone to be timed."""
+
+    def embed(self, pictures: Sequence[Picture], urgent: bool = False) -> Features:
+        return pictures[0].data
+
+
+def opened(location: Path | str, exact_up_to: int = EXACT_UP_TO) -> closing[Gallery]:
+    return closing(Gallery(open_store(str(location), Indexing(exact_up_to)), GivenFeatures, Audit(None)))
+
+
+def search(gallery: Gallery, query: Features, **options: object) -> list[int]:
+    matches = gallery.searcher().query([Picture(query)], QueryOptions(**options))
+    return [int(match.id) for match in matches.results]

@@ -5,7 +5,6 @@ usage: python benchmarks/redis_scale.py MARKET_DIR WORK CROPS
 
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +12,9 @@ import numpy as np
 from fusereid.datasets.folders import find_split
 from fusereid.model.bundle import Bundle
 from fusereid.model.embedder import Embedder
-from fusereid.schemas import QueryOptions
-from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
-from fusereid_server.gallery.migration import migrate
-from fusereid_server.gallery.redis.gallery import RedisGallery
-from galleries import made_gallery
+from fusereid_server.gallery.migrating import migrate
+from fusereid_server.gallery.records import crop_of
+from galleries import made_gallery, opened, search
 from redis_nodes import Node
 
 
@@ -33,17 +30,17 @@ def main(market: Path, work: Path, size: int) -> None:
         started = time.perf_counter()
         migrate(str(folder), node.url)
         print(f"moved {size / (time.perf_counter() - started):.0f} crops/s, {1000 * spent() / size:.2f} ms of CPU each")
-        exact = EmbeddedGallery(folder, manifest, exact_up_to=size)
-        with closing(exact), closing(RedisGallery(node.url, manifest)) as gallery:
+        with opened(folder, exact_up_to=size) as exact, opened(node.url) as gallery:
             used = node.client.info()["used_memory"] / size
-            print(f"{used:.0f} bytes a crop, of which the image is {len(gallery.get('0').image)}")
-            gallery.site = exact.site  # The two draw different samples, and this compares their searches.
+            print(f"{used:.0f} bytes a crop, of which the image is {len(crop_of(gallery.store, '0')[1].image)}")
+            # The two draw different samples, and this compares their searches.
+            gallery.searcher().site = exact.searcher().site
             for share in (0, 1, 50):
-                options = QueryOptions(cameras=[f"c{number}" for number in range(share)])
+                cameras = [f"c{number}" for number in range(share)]
                 before, rows = spent(), range(len(queries))
-                found = [[match.id for match in gallery.query(queries[r : r + 1], options)] for r in rows]
+                found = [search(gallery, queries[r : r + 1], cameras=cameras) for r in rows]
                 cost = 1000 * (spent() - before) / len(queries)
-                kept = [match.id in found[r] for r in rows for match in exact.query(queries[r : r + 1], options)]
+                kept = [each in found[r] for r in rows for each in search(exact, queries[r : r + 1], cameras=cameras)]
                 name = f"a filter to {share / 10}%" if share else "no filter"
                 print(f"{name}: {cost:.1f} ms of Redis's CPU a query, {np.mean(kept):.1%} of the exact top 10")
 

@@ -6,20 +6,17 @@ usage: python benchmarks/scale.py MARKET_DIR WORK CROPS...
 import statistics
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 
 import faiss
 import numpy as np
-from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
 
 from fusereid.datasets.folders import QUERY, find_split
 from fusereid.machine.cores import usable_cores
-from fusereid.model.bundle import Bundle
 from fusereid.model.features import Features
-from fusereid.schemas import QueryOptions
+from fusereid_server.gallery.gallery import Gallery
 from fusereid_training.evaluation.metrics import NOBODY, Labels, score
-from galleries import embedded, made_gallery
+from galleries import embedded, made_gallery, opened, search
 from harness import Server, post
 
 QUERIES = 500
@@ -34,14 +31,14 @@ def median_ms(work, items) -> float:
     return statistics.median(times)
 
 
-def measure(gallery: EmbeddedGallery, queries: Features, labels: Labels, gallery_labels: Labels) -> None:
+def measure(gallery: Gallery, queries: Features, labels: Labels, gallery_labels: Labels) -> None:
     def ids(row: int, **options: object) -> np.ndarray:
-        return np.array([int(match.id) for match in gallery.query(queries[row : row + 1], QueryOptions(**options))])
+        return np.array(search(gallery, queries[row : row + 1], **options))
 
     rows = range(len(queries))
-    shortlister = gallery.shortlister
+    (shortlister,) = gallery.store.shortlisters.values()
     flat = faiss.IndexFlatIP(queries.embeddings.shape[1])
-    flat.add(shortlister.catalog.embeddings(np.arange(len(gallery))))
+    flat.add(shortlister.embeddings(np.arange(len(gallery))))
     faiss.omp_set_num_threads(usable_cores())  # The gallery has lowered it for this thread.
     scan = median_ms(lambda row: flat.search(queries.embeddings[row : row + 1], 100), rows[::5])
     ours = median_ms(ids, rows)
@@ -51,11 +48,11 @@ def measure(gallery: EmbeddedGallery, queries: Features, labels: Labels, gallery
         print(f"  filter to {share / 10}%: {median_ms(lambda row, c=cameras: ids(row, cameras=c), rows[:30]):.1f} ms")
 
     # The same code again, with the flat scan's neighbours in place of the index's.
-    site = gallery.site()
+    site = gallery.searcher().site()
     neighbours = flat.search(np.stack([site.ask(queries[r : r + 1]).probe for r in rows]), 1000)[1]
     found = {"index": [(ids(row), ids(row, top_k=1000)) for row in rows], "exact": []}
     for row in rows:
-        shortlister.nearest = lambda _, count, *__, row=row: (slots := np.sort(neighbours[row, :count]), slots + 1)
+        shortlister.nearest = lambda _, count, *__, row=row: shortlister.catalog.headers(neighbours[row, :count])
         found["exact"].append((ids(row), ids(row, top_k=1000)))
     del shortlister.nearest
     kept = np.mean([np.isin(exact[0], ours[0]).mean() for ours, exact in zip(*found.values(), strict=True)])
@@ -73,7 +70,7 @@ def main(market: Path, work: Path, sizes: list[int]) -> None:
         print(f"{size:,} crops", flush=True)
         padding = (0, size - len(split.gallery))
         padded = (np.pad(column[real], padding, constant_values=NOBODY) for column in vars(labels).values())
-        with closing(EmbeddedGallery(folder, Bundle.open().manifest)) as gallery:
+        with opened(folder) as gallery:
             measure(gallery, embedded(market, QUERY)[asked], labels[asked], Labels(*padded))
         with Server(folder) as server:
             post(server.http, "/query", split.queries[0].read()).raise_for_status()

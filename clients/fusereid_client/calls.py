@@ -74,14 +74,30 @@ def add(
     columns["id"] = [each or uuid.uuid4().hex for each in columns["id"]]
     records: dict[int, Record] = {}
     for files in _batches(pictures, channels):
-        fields = {name: [values[place] for place in files] for name, values in columns.items()}
-        # The server's time goes mostly by the number of fields.
-        fields = {
-            name: values[:1] if len(set(values)) == 1 and name != "id" else values for name, values in fields.items()
-        }
-        reply = yield from _post(exchange, "/gallery", files, fields)
+        reply = yield from _post(exchange, "/gallery", files, _fields_of(files, columns))
         records.update(zip(files, schemas.Added.model_validate_json(reply).items, strict=True))
     return [records.get(place) for place in range(len(pictures))]
+
+
+def add_once(
+    exchange: Exchange,
+    images: Pictures,
+    camera_id: Each[Label],
+    *,
+    captured_at: Each[Time] = None,
+    track_id: Each[Label] = None,
+    person_id: Each[Label] = None,
+    id: Each[Label] = None,
+) -> Plan[list[schemas.Outcome]]:
+    """Store the files that the gallery has never held, as `fusereid index` does, and say what became of each."""
+    pictures = listed(images, None, None, None)
+    given = {"camera_id": camera_id, "captured_at": captured_at, "track_id": track_id, "person_id": person_id, "id": id}
+    columns = {name: _column(name, value, len(pictures)) for name, value in given.items()}
+    outcomes: list[schemas.Outcome] = []
+    for files in _batches(pictures, None):
+        reply = yield from _post(exchange, "/gallery/once", files, _fields_of(files, columns))
+        outcomes += schemas.Indexed.model_validate_json(reply).outcomes
+    return outcomes
 
 
 def query(
@@ -200,6 +216,15 @@ def _batches(pictures: Sequence[Picture | None], channels: Channels | None) -> I
         if files and (len(files) == BATCH or size > MAX_REQUEST_BYTES // 8 or place == len(pictures) - 1):
             yield files
             files, size = {}, 0
+
+
+def _fields_of(files: Mapping[int, File], columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """A value that all share goes once, since the server's time goes mostly by the number of fields."""
+    fields = {name: [values[place] for place in files] for name, values in columns.items()}
+    return {
+        name: values[:1] if len(set(values)) == 1 and not (name == "id" and values[0]) else values
+        for name, values in fields.items()
+    }
 
 
 def _path(id: Label) -> str:

@@ -96,6 +96,7 @@ class Client:
         self._http.close()
 
     add = _blocking(calls.add)
+    add_once = _blocking(calls.add_once)
     query = _blocking(calls.query)
     embed = _blocking(calls.embed)
     compare = _blocking(calls.compare)
@@ -126,6 +127,7 @@ class AsyncClient:
         await self._http.aclose()
 
     add = _awaitable(calls.add)
+    add_once = _awaitable(calls.add_once)
     query = _awaitable(calls.query)
     embed = _awaitable(calls.embed)
     compare = _awaitable(calls.compare)

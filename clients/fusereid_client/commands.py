@@ -24,19 +24,26 @@ def index(
     url: Url = DEFAULT_URL,
     key: Key = None,
 ) -> None:
-    """Add a folder or CSV of crops to a server's gallery. Running it again adds only what is new."""
+    """Add a folder or CSV of crops to a server's gallery. A repeat adds only what is new and was never erased."""
     from fusereid.datasets.folders import GALLERY, describe, find_crops
     from fusereid.terminal.console import console
     from fusereid_client.client import Client
-    from fusereid_client.indexing import index_crops
+    from fusereid_client.indexing import LEFT_OUT, REFUSED, STORED, index_crops
 
     crops = find_crops(folder, GALLERY, layout)
     console.print(f"{folder}: {describe(crops)}")
     with Client(url, key) as client:
-        stored = index_crops(client, crops)
-    print(f"Indexed {stored:,} crops")
-    if stored < len(crops):
-        raise FusereidError(f"{len(crops) - stored:,} of the crops could not be read")
+        counts = index_crops(client, crops)
+
+    def telling(words: dict[str, str]) -> str:
+        return "; ".join(f"{counts[outcome]:,} {text}" for outcome, text in words.items() if counts[outcome])
+
+    print(f"Indexed {sum(counts[outcome] for outcome in STORED):,} crops")
+    for start, words in (("Of those:", STORED), ("Passed over", LEFT_OUT)):
+        if telling(words):
+            console.print(start, telling(words))
+    if telling(REFUSED):
+        raise FusereidError(f"of the crops, {telling(REFUSED)}")
 
 
 def query(

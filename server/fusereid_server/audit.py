@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ class Audit:
         """A server that has no folder of its own gives None, and the lines go to its log."""
         self.path = path
 
-    def record(self, action: str, caller: str, **details: Any) -> None:
+    def record(self, action: str, caller: str, synced: bool = False, **details: Any) -> None:
         """The file is opened for each line, so it can be rotated by renaming it."""
         details = {name: digest(value) if name in _PERSONAL and value else value for name, value in details.items()}
         line = {"time": datetime.now(UTC).isoformat(), "action": action, "caller": caller, **details}
@@ -33,6 +34,8 @@ class Audit:
         try:
             with open(self.path, "ab", 0, opener=owner_only) as file:
                 file.write(json.dumps(line).encode() + b"\n")
+                if synced:
+                    os.fsync(file.fileno())
         except OSError as error:
             # A full disk must stop neither queries nor the erasure that would free it.
             log.error("could not write to the audit log: %s", error, extra={"audit": line})

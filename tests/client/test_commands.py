@@ -28,6 +28,25 @@ def test_index_names_what_it_cannot_read_and_a_repeat_adds_nothing(run, http, tm
     assert all_records(http) == records
 
 
+def test_index_never_brings_back_the_erased_nor_stores_a_twin(run, server, http, fusereid, tmp_path):
+    folder = write_people(tmp_path / "crops", range(3), range(2), shots=1)
+    post(http, "/gallery", *[drawn_jpeg(9, 0)] * 2, camera_id=["left", "right"]).raise_for_status()
+    assert "6 new" in run("index", folder).stderr
+    fusereid("export-crops", "--gallery", server.gallery, "--out", tmp_path / "export")
+    run("erase", "--person", "person-0")
+    (folder / "person-1").rename(folder / "ann")
+
+    again = run("index", folder)
+    assert (again.returncode, again.stdout) == (0, "Indexed 4 crops\n")
+    assert "2 there already; 2 there already, and given new labels\nPassed over 2 that were erased" in again.stderr
+    assert run("erase", "--person", "ann").stdout == "Erased 2 crops\n"
+    left = all_records(http)
+    exported = run("index", tmp_path / "export")
+    assert "Passed over 4 that were erased" in exported.stderr
+    assert "1 are copies of others, under different labels" in exported.stderr
+    assert (len(left), all_records(http)) == (4, left)
+
+
 def test_index_reads_a_csv_as_a_spreadsheet_saves_it(run, http, tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/a.jpg").write_bytes(drawn_jpeg(0, 0))

@@ -27,6 +27,8 @@ def print_matches(matches: Sequence[Match]) -> None:
 
 def print_stats(health: Health, stats: Stats) -> None:
     print(f"{stats.count:,} crops, {health.index} index, model {health.model} in {health.precision} on {health.device}")
+    if health.next_model:
+        print(f"Changing to model {health.next_model}: `fusereid reembed` is running, or has yet to be repeated")
     rows = [(c.camera_id, f"{c.count:,}", f"{c.first:{_TIME}}", f"{c.last:{_TIME}}") for c in stats.cameras]
     _print(("camera", "crops", "first (UTC)", "last (UTC)"), rows, "No cameras.")
 

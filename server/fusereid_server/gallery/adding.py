@@ -47,6 +47,11 @@ class Upload:
         defaults = {"id": self.id or uuid.uuid4().hex, "captured_at": datetime.fromtimestamp(now, UTC)}
         return Stored(0, now, Record.model_validate(defaults | self.given()), self.digest(), self.image)
 
+    def applied_to(self, crop: Stored) -> Stored | None:
+        """None if that changes nothing. What is sent again as it was does not undo a label that was changed since."""
+        record, digest = crop.record.model_copy(update=self.given()), self.digest()
+        return None if digest == crop.digest or record == crop.record else replace(crop, record=record, digest=digest)
+
 
 def add(gallery: Gallery, uploads: Sequence[Upload]) -> list[Record]:
     """Store all or none. An upload that repeats an earlier one with the same id gets that one's record."""
@@ -72,30 +77,29 @@ def add(gallery: Gallery, uploads: Sequence[Upload]) -> list[Record]:
 
 
 def add_once(gallery: Gallery, uploads: Sequence[Upload]) -> list[Outcome]:
-    """Store the pictures that the gallery has never held. One that it holds takes the fields that are given."""
+    """Store the pictures that the gallery has never held. One that it holds takes the fields that are given.
+
+    An upload's id only says which crop is meant, should the gallery hold that picture several times.
+    """
     store, outcomes = gallery.store, dict[int, Outcome]()
+    ids = {name for upload in uploads for name in (upload.id, picture_id(upload.image)) if name}
     for now in _attempts(gallery):
         ever = recall(store, gallery.secret, [upload.image for upload in uploads])
-        ids = {id_hash(picture_id(upload.image)) for upload in uploads}.union(*ever.values())
-        headers = store.find(list(ids))
-        held = {crop.image: crop for crop in store.crops(headers).values()}
+        headers = store.find(list(set(map(id_hash, ids)).union(*ever.values())))
+        held = {(crop.image, key): crop for crop in store.crops(headers).values() for key in (None, crop.record.id)}
         fresh, changed, seen = dict[int, Stored](), list[Stored](), set[bytes]()
         for place, upload in enumerate(uploads):
-            crop = held.get(upload.image)
             if upload.image in seen:
                 outcomes[place] = "repeated"
             elif _too_old(gallery, upload):
                 outcomes[place] = "too_old"
-            elif crop is None and upload.image in ever:
-                outcomes[place] = "erased"
-            elif crop is None:
-                outcomes[place], fresh[place] = "added", replace(upload, id=picture_id(upload.image)).stored(now)
-            # What is sent again as it was does not undo a label that was changed since.
-            elif crop.digest != upload.digest() and crop.record != (
-                new := crop.record.model_copy(update=upload.given())
-            ):
+            elif (crop := held.get((upload.image, upload.id)) or held.get((upload.image, None))) is None:
+                outcomes[place] = "erased" if upload.image in ever else "added"
+                if upload.image not in ever:
+                    fresh[place] = replace(upload, id=picture_id(upload.image)).stored(now)
+            elif updated := upload.applied_to(crop):
                 outcomes[place] = "updated"
-                changed.append(replace(crop, record=new, digest=upload.digest()))
+                changed.append(updated)
             else:
                 outcomes[place] = "present"
             seen.add(upload.image)

@@ -2,11 +2,12 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fusereid.errors import FusereidError
 from fusereid.model.bundle import MANIFEST, MODELS, Bundle
+from fusereid_server.faults import Full
 from fusereid_server.storage.store import Store
 
 _MANIFEST = MANIFEST.encode()
@@ -34,7 +35,8 @@ def bundle_of(store: Store, fingerprint: str, at_hand: Sequence[Bundle] = ()) ->
     """One that is `at_hand` goes before the gallery's copy: it may have been fitted again since."""
     for bundle in at_hand:
         if bundle.manifest.fingerprint == fingerprint:
-            keep_bundle(store, bundle)
+            with suppress(Full):  # A full gallery must still open, to be erased.
+                keep_bundle(store, bundle)
             yield bundle
             return
     names = {name.encode(): name for name in (MANIFEST, *MODELS.values())}

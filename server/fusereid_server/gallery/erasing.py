@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from fusereid.schemas import Filter
 from fusereid_server.faults import ErasurePending, NotFound
@@ -47,13 +48,13 @@ def expire(gallery: Gallery) -> int:
     return _erase(gallery, expired(), "(retention)", days=gallery.retention_days)
 
 
-def _erase(gallery: Gallery, found: Iterable[Headers], caller: str, **details: object) -> int:
+def _erase(gallery: Gallery, found: Iterable[Headers], caller: str, **details: Any) -> int:
     """The audit log hears of it first, so that an erasure which is killed leaves a line too."""
     count, begun = 0, False
     try:
         for headers in (batch for some in found for batch in in_batches(some, AT_ONCE)):
             if not begun:
-                gallery.audit.record("erase begun", caller, **details)
+                gallery.audit.record("erase begun", caller, synced=True, **details)
                 begun = True
             count += gallery.store.remove(headers)
     finally:

@@ -14,6 +14,7 @@ import typer
 from foreign_models import MEAN, SIZE, STD, embeddings, feature_map, node, save
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
+from fusereid.commands import import_model
 from fusereid.datasets.drawn import draw_person, drawn_jpeg, write_people
 from fusereid.errors import FusereidError
 from fusereid.model.bundle import MANIFEST, MODELS, WEIGHTS, Bundle
@@ -22,7 +23,6 @@ from fusereid.model.features import unit
 from fusereid.model.imaging import decode, resize
 from fusereid.model.importing import importer, samples
 from fusereid.model.importing.trials import Sample
-from fusereid.terminal.commands import import_model
 from harness import Server, post
 
 PIXELS = np.stack([resize(draw_person(person, 1), SIZE) for person in range(50, 57)])
@@ -273,7 +273,7 @@ def test_the_options_in_the_guide_are_taken(run):
 def test_importing_needs_no_torch(crops, tmp_path):
     code = (
         "import sys, typer; sys.modules.update(dict.fromkeys(['torch', 'onnxscript', 'scipy', 'sympy']));"
-        "from fusereid.terminal.commands import import_model; typer.run(import_model)"
+        "from fusereid.commands import import_model; typer.run(import_model)"
     )
     arguments = [save(tmp_path / "model.onnx"), "--out", tmp_path / "bundle", "--crops", crops]
     done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=False)

@@ -41,7 +41,7 @@ def go_back(location):
         reembed(location, bundle)
 
 
-@pytest.mark.parametrize(("step", "call"), [("change", 1), ("fill", 2), ("change", 2), ("change", 3), ("sweep", 2)])
+@pytest.mark.parametrize(("step", "call"), [("change", 1), ("fill", 2), ("change", 2), ("change", 3), ("forget", 1)])
 def test_a_run_that_is_killed_at_any_step_resumes_while_the_gallery_changes(
     gallery, location, fail_on_call, step, call
 ):
@@ -116,7 +116,7 @@ def test_a_gallery_whose_model_is_gone_is_reembedded_unless_it_is_given_again(lo
         assert (answers_by(gallery), len(gallery)) == ("next", 150)
 
 
-@pytest.mark.parametrize(("step", "call"), [("fill", 2), ("sweep", 2)])
+@pytest.mark.parametrize(("step", "call"), [("fill", 2), ("forget", 1)])
 def test_an_erasure_reaches_the_vectors_of_both_models(tmp_path, fail_on_call, step, call):
     with opened(tmp_path) as gallery:
         add(gallery, UPLOADS)

@@ -1,6 +1,7 @@
 """What is particular to the Redis back end. The tests marked `both_back_ends` cover the contract that it shares."""
 
 import re
+import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -183,13 +184,15 @@ def test_lone_crops_are_found_among_many_near_identical_frames(node):
 
 
 @pytest.mark.usefixtures("_needs_redis")
-def test_a_tls_cluster_is_scrubbed_by_the_names_on_its_certificates(tmp_path, caplog):
-    options, port, certificate = tls(tmp_path, "DNS:localhost")
-    options += ["--cluster-announce-hostname", "localhost", "--cluster-preferred-endpoint-type", "hostname"]
+def test_a_tls_cluster_is_scrubbed_by_the_names_on_its_certificates(tmp_path, caplog, monkeypatch):
+    resolve = socket.getaddrinfo  # redis-py would turn localhost into its address.
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest: resolve("127.0.0.1", *rest))
+    options, port, certificate = tls(tmp_path, "DNS:redis.test")
+    options += ["--cluster-announce-hostname", "redis.test", "--cluster-preferred-endpoint-type", "hostname"]
     with Node(*options, "--tls-cluster", "yes", "--tls-ca-cert-file", certificate, clustered=True) as node:
         node.cluster("ADDSLOTSRANGE", 0, 16383)
         wait_until(lambda: "cluster_state:ok" in node.cluster("INFO"))
-        with opened(f"rediss://:{PASSWORD}@localhost:{port}?buckets=2&ssl_ca_certs={certificate}") as gallery:
+        with opened(f"rediss://:{PASSWORD}@redis.test:{port}?buckets=2&ssl_ca_certs={certificate}") as gallery:
             add(gallery, [Upload(b"SECRET", "c", id="a")])
             erase_one(gallery, "a", "test")
             wait_until(lambda: holding([node], b"SECRET") == 0, 10)

@@ -10,7 +10,7 @@ from fusereid.model.imaging import media_type
 from fusereid.schemas import Added, CropId, Erased, Filter, Indexed, Labelling, Page, Record
 from fusereid_server.faults import Invalid
 from fusereid_server.gallery import adding, erasing, records
-from fusereid_server.http.routes.forms import Caller, FilesForm, Served, UploadForm
+from fusereid_server.http.routes.forms import Caller, Served, UploadForm
 
 router = APIRouter(prefix="/gallery", tags=["gallery"])
 _image_readers = threading.Semaphore(2)
@@ -33,7 +33,7 @@ def add(form: Annotated[UploadForm, File()], gallery: Served) -> Added:
 
 
 @router.post("/once")
-def add_once(form: Annotated[FilesForm, File()], gallery: Served, caller: Caller) -> Indexed:
+def add_once(form: Annotated[UploadForm, File()], gallery: Served, caller: Caller) -> Indexed:
     """Store the pictures that the gallery has never held, as `fusereid index` does. It knows them by their bytes."""
     outcomes = adding.add_once(gallery, form.uploads())
     if updated := outcomes.count("updated"):

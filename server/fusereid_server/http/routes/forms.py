@@ -48,13 +48,14 @@ class QueryForm(QueryOptions, Images):
     """Several images are taken as one person's track."""
 
 
-class FilesForm(Images):
+class UploadForm(Images):
     """Give each field once for all images, or once per image. A blank value means none."""
 
     camera_id: list[Camera] = Field(min_length=1)
     captured_at: list[Annotated[Moment | None, _BLANK_IS_NONE]] = []
     track_id: list[OptionalLabel] = []
     person_id: list[OptionalLabel] = []
+    id: list[Annotated[CropId | None, _BLANK_IS_NONE]] = []
 
     def uploads(self) -> list[Upload]:
         count = len(self.image)
@@ -64,21 +65,12 @@ class FilesForm(Images):
                 raise Invalid(
                     f"{name} is given {len(values)} times for {count} images; give it once, or once per image"
                 )
+        if len(self.id) < count and any(self.id):
+            raise Invalid(f"one id cannot name {count} images; give an id per image")
         return [
             Upload(data, filename=filename, **{name: values[row % len(values)] for name, values in columns.items()})
             for data, row, filename in self.pictures()
         ]
-
-
-class UploadForm(FilesForm):
-    """Give each field once for all images, or once per image. A blank value means none."""
-
-    id: list[Annotated[CropId | None, _BLANK_IS_NONE]] = []
-
-    def uploads(self) -> list[Upload]:
-        if len(self.id) == 1 < len(self.image) and any(self.id):
-            raise Invalid(f"one id cannot name {len(self.image)} images; give an id per image")
-        return super().uploads()
 
 
 async def refuse_ignored_input(request: Request) -> None:

@@ -115,6 +115,8 @@ class SqliteStore:
             last = found[-1][0]
 
     def note(self, kind: str, notes: Sequence[Note]) -> None:
+        if (size := sum(len(value) for _, value in notes)) > 2**20:  # Small ones fit in the margin.
+            require_room(self.folder, size, self._reusable_bytes)
         with self.database.writing() as connection:
             tables.write_notes(connection, kind, notes)
 

@@ -39,10 +39,10 @@ def import_model(
 ) -> None:
     """Make a bundle from an ONNX re-ID model that was trained elsewhere."""
     from fusereid.datasets.folders import find_crops
+    from fusereid.datasets.samples import drawn_sample, sample_of
     from fusereid.machine.files import require_unused
     from fusereid.model.importing.importer import FEWEST_CROPS, write_import
     from fusereid.model.importing.original import Options, Original
-    from fusereid.model.importing.samples import drawn_sample, sample_of
     from fusereid.terminal.console import console
 
     require_unused(out)
