@@ -66,7 +66,7 @@ class Reader(ExitStack):
             name = words[1].partition("=")[0]
             self.environment[name] = self.run("bash", "-c", f'{line}\nprintf %s "${name}"')
         else:
-            if words[1] in ("reembed", "migrate"):
+            if words[1] == "migrate":
                 self.close()
             if words[1] in self.recipes:
                 line = re.sub(r" --minutes \d+| +#.*", "", line) + f" --recipe {self.recipes[words[1]]}"

@@ -98,39 +98,42 @@ class Gallery:
         self.store.keep_up()
 
     def _settle_on_a_model(self, given: Bundle | None) -> None:
+        """Leave the state with only models that can be loaded."""
         store, default = self.store, self._at_hand[0]
         if store.state() is None:
             with suppress(Changed):  # Another server was making it too.
                 store.change(State(answering=Space.of(default.manifest)))
         state = state_of(store)
-        own = state.answering.fingerprint
-        if not has_bundle(store, own):
-            if own not in (bundle.manifest.fingerprint for bundle in self._at_hand):
-                console.print(
-                    f"The gallery was embedded by model {own}, which is not here, so it is re-embedded by model "
-                    f"{default.manifest.fingerprint} first. To keep its own, stop this and give that as --model"
-                )
-                with closing(self._load(default)) as model:
-                    return reembed(store, default, model.embedder)
-            if state.incoming and given and given.manifest.fingerprint == own:
-                drop_other(store, state)
-        if given and (named := given.manifest.fingerprint) != own:
-            if named not in state.fingerprints:
-                raise FusereidError(
-                    f"the gallery {store.name} is embedded by model {own}, and --model is {named}. "
-                    "Leave --model out, or move the gallery to it with `fusereid reembed --model`"
-                )
+        own, named = state.answering.fingerprint, given and given.manifest.fingerprint
+        at_hand = {bundle.manifest.fingerprint for bundle in self._at_hand}
+        uncopied = {space.fingerprint for space in state.spaces if not has_bundle(store, space.fingerprint)}
+        if own in uncopied - at_hand:
+            console.print(
+                f"The gallery was embedded by model {own}, which is not here, so it is re-embedded by model "
+                f"{default.manifest.fingerprint} first. To keep its own, stop this and give that as --model"
+            )
+            with closing(self._load(default)) as model:
+                reembed(store, default, model.embedder)
+            return
+        if state.other and (uncopied - at_hand or named in uncopied):  # Such a re-embedding was stopped.
+            state = drop_other(store, state)
+        if named and named not in state.fingerprints:
+            raise FusereidError(
+                f"the gallery {store.name} is embedded by model {own}, and --model is {named}. "
+                "Leave --model out, or move the gallery to it with `fusereid reembed --model`"
+            )
+        if named and named != own:
             log.warning("--model is %s, but `fusereid reembed` has left the gallery with %s, which is used", named, own)
-        return None
 
     def _read_state(self) -> State:
         with self._reading_state:
-            state, before = state_of(self.store), self._models
-            if before.keys() != set(state.spaces):
-                self._models = {space: before.get(space) or self._model_of(space) for space in state.spaces}
-            self._writing = state, self._models
-            for space in before.keys() - self._models.keys():
-                before[space].close()
+            state, models = state_of(self.store), self._models
+            for space in state.spaces:
+                if space not in models:
+                    models[space] = self._model_of(space)
+            self._writing = state, {space: models[space] for space in state.spaces}
+            for space in models.keys() - state.spaces:
+                models.pop(space).close()
             return state
 
     def _model_of(self, space: Space) -> Model:

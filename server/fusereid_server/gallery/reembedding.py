@@ -34,8 +34,7 @@ def reembed(store: Store, bundle: Bundle, embedder: Embedder) -> None:
         try:
             return _move(store, bundle, embedder)
         except Changed:
-            state = state_of(store)
-            if (state.incoming or state.answering).fingerprint != bundle.manifest.fingerprint:
+            if state_of(store).target.fingerprint != bundle.manifest.fingerprint:
                 raise FusereidError("another `fusereid reembed` is moving the gallery to a different model") from None
 
 

@@ -65,6 +65,11 @@ class State(BaseModel):
         return self.other if self.other and self.other.number > self.answering.number else None
 
     @property
+    def target(self) -> Space:
+        """The space that will answer once any change of model is over."""
+        return self.incoming or self.answering
+
+    @property
     def fingerprints(self) -> set[str]:
         """Of the models that the gallery keeps."""
         return {space.fingerprint for space in self.spaces} | ({self.earlier} if self.earlier else set())

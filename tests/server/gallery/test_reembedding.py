@@ -112,7 +112,9 @@ def test_a_gallery_whose_model_is_gone_is_reembedded_unless_it_is_given_again(lo
     with opened(location, FIRST) as gallery:
         assert (answers_by(gallery), gallery.store.state().other) == ("made", None)
         gallery.store.forget(kind_of("made"))
-    with opened(location, NEXT) as gallery:
+    with fail_on_call(type(gallery.store), "change", 3):  # With only the old vectors left to drop.
+        opened(location, NEXT)
+    with opened(location, None) as gallery:
         assert (answers_by(gallery), len(gallery)) == ("next", 150)
 
 

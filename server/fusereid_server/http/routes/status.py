@@ -16,12 +16,12 @@ def health(request: Request, gallery: Served) -> Health:
     """What is really in use. It needs no key."""
 
     def look() -> Health:
-        searcher, count, incoming = gallery.searcher(), len(gallery), gallery.writing()[0].incoming
+        searcher, count, state = gallery.searcher(), len(gallery), gallery.writing()[0]
         index, index_device = gallery.store.index_in_use(searcher.space)
         return Health(
             ready=True,
             model=searcher.space.fingerprint,
-            next_model=incoming and incoming.fingerprint,
+            next_model=state.target.fingerprint if state.other else None,
             device=searcher.model.embedder.device,
             precision=searcher.model.embedder.precision,
             index=index,
