@@ -36,7 +36,7 @@ def measure(gallery: Gallery, queries: Features, labels: Labels, gallery_labels:
         return np.array(search(gallery, queries[row : row + 1], **options))
 
     rows = range(len(queries))
-    (shortlister,) = gallery.store.shortlisters.values()
+    shortlister = gallery.store.memory[gallery.searcher().space]
     flat = faiss.IndexFlatIP(queries.embeddings.shape[1])
     flat.add(shortlister.embeddings(np.arange(len(gallery))))
     faiss.omp_set_num_threads(usable_cores())  # The gallery has lowered it for this thread.

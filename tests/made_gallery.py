@@ -19,6 +19,7 @@ from fusereid_server.gallery.adding import Upload, add
 from fusereid_server.gallery.gallery import Gallery
 from fusereid_server.storage.index.shortlist import Indexing
 from fusereid_server.storage.locations import open_store
+from fusereid_server.storage.sqlite.store import SqliteStore
 from made_features import MANIFEST
 
 _SHOWS = b"<shows>"
@@ -102,5 +103,5 @@ def ids(gallery, **wanted):
 
 
 def rebuild(gallery):
-    for shortlister in getattr(gallery.store, "shortlisters", {}).values():
-        shortlister.rebuild()
+    if isinstance(gallery.store, SqliteStore):
+        gallery.store.memory[gallery.searcher().space].rebuild()

@@ -15,7 +15,7 @@ from made_gallery import answer, fill, found, opened
 
 
 def shortlister(gallery):
-    return gallery.store.shortlisters[gallery.searcher().space]
+    return gallery.store.memory[gallery.searcher().space]
 
 
 def finds_each(gallery, features, name):

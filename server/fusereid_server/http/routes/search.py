@@ -1,6 +1,6 @@
 """Asking about crops, which are not stored."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, File
 
@@ -17,7 +17,7 @@ def query(form: Annotated[QueryForm, File()], gallery: Served, caller: Caller) -
     pictures = form.pictures()
     matches = gallery.following(lambda: gallery.searcher().query(pictures, form))
     images = [digest(picture.data) for picture in pictures]
-    details = {"images": images, "camera_id": form.camera_id, "results": len(matches.results)}
+    details: dict[str, Any] = {"images": images, "camera_id": form.camera_id, "results": len(matches.results)}
     gallery.audit.record("query", caller, **details, **form.conditions())
     return matches
 

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusereid.model.features import Integers
+from fusereid.search.site import spread_over
 from fusereid_server.storage.crops import HEADER, Headers
-from fusereid_server.storage.selection import Selection, inside
+from fusereid_server.storage.selection import Mask, Selection, first_after, inside
 
 PLACED = np.dtype([*HEADER, ("slot", "<i8")])
 
@@ -20,12 +21,6 @@ def with_room(column: NDArray[Any], size: int) -> NDArray[Any]:
     grown = np.zeros((size + size // 4 + 1024, *column.shape[1:]), column.dtype)
     grown[: len(column)] = column
     return grown
-
-
-def still(headers: Headers, rows: Integers) -> Headers:
-    """Those whose slots have not been freed, or taken by another crop, since they held these rows."""
-    same: Headers = headers[headers["row"] == rows]
-    return same
 
 
 class Catalog:
@@ -69,3 +64,28 @@ class Catalog:
                 headers[name] = column[slots]
         headers["slot"] = slots
         return headers
+
+    def hold(self, slots: Integers, rows: Integers) -> Mask:
+        """Whether each slot holds the crop of that row."""
+        held: Mask = (rows != 0) & (slots < self.size)
+        held[held] = self["row"][slots[held]] == rows[held]
+        return held
+
+    def still(self, slots: Integers, rows: Integers) -> Headers:
+        """Of the slots that have not been freed, or taken by another crop, since they held these rows."""
+        with self.lock:
+            return self.headers(slots[self.hold(slots, rows)])
+
+    def scan(self, wanted: Selection) -> Headers:
+        with self.lock:
+            return self.headers(self.slots(wanted))
+
+    def page(self, wanted: Selection, after: int, count: int) -> tuple[Headers, int]:
+        with self.lock:
+            slots = self.slots(wanted)
+            return self.headers(slots[first_after(self["row"][slots], after, count)]), len(slots)
+
+    def sample(self, count: int) -> Headers:
+        with self.lock:
+            slots = self.slots()
+            return self.headers(slots[spread_over(len(slots), count)])

@@ -17,7 +17,7 @@ from fusereid.model.features import Codes, Floats, Integers, unit
 from fusereid.schemas import GroupBy
 from fusereid_server.storage import selection
 from fusereid_server.storage.crops import Headers
-from fusereid_server.storage.index.catalog import Catalog, still, with_room
+from fusereid_server.storage.index.catalog import Catalog, with_room
 from fusereid_server.storage.index.faiss_indexes import (
     FEWEST_TO_TRAIN,
     CompressedIndex,
@@ -93,8 +93,7 @@ class Shortlister:
             slots = catalog.slots() if mask is None else np.flatnonzero(mask)
             rows = catalog["row"][slots]
         best = self._best(query, slots, count, by)
-        headers = catalog.headers(slots[best])
-        return still(headers, rows[best])
+        return catalog.still(slots[best], rows[best])
 
     def needs_rebuild(self) -> bool:
         if self.index is None:

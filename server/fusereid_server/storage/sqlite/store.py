@@ -4,7 +4,6 @@ One process holds the folder, and keeps its headers and embeddings in memory. Ot
 and change the state meanwhile.
 """
 
-import logging
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -18,14 +17,14 @@ import numpy as np
 
 from fusereid.errors import FusereidError
 from fusereid.machine.files import sync
-from fusereid.model.features import Codes, Floats, Integers
+from fusereid.model.features import Floats, Integers
 from fusereid.schemas import GroupBy, Record
-from fusereid.search.site import spread_over
 from fusereid_server.faults import Changed, Full
 from fusereid_server.storage.crops import HEADER, Batch, Headers, Note, Stored
-from fusereid_server.storage.index.catalog import Catalog, still
-from fusereid_server.storage.index.shortlist import Indexing, Shortlister
-from fusereid_server.storage.selection import Mask, Selection, first_after
+from fusereid_server.storage.index.catalog import Catalog
+from fusereid_server.storage.index.memory import Memory
+from fusereid_server.storage.index.shortlist import Indexing
+from fusereid_server.storage.selection import Mask, Selection
 from fusereid_server.storage.sqlite import tables
 from fusereid_server.storage.sqlite.database import Database
 from fusereid_server.storage.sqlite.folder import SNAPSHOT, STORE, hold_reserve, locked, require_room, spending_reserve
@@ -33,7 +32,6 @@ from fusereid_server.storage.sqlite.tables import IN_LIST, listed, slot_type, ve
 from fusereid_server.storage.state import Space, State
 from fusereid_server.storage.store import Cameras, Census, IndexInUse, Vectors
 
-log = logging.getLogger(__name__)
 PURGE_SECONDS = 5.0
 _SLOTS_AT_ONCE = 2048
 _MOST_VALUES = 512
@@ -41,9 +39,8 @@ _MOST_VALUES = 512
 
 class SqliteStore:
     def __init__(self, folder: Path, holding: Indexing | None = None, create: bool = False) -> None:
-        self.folder, self.name, self._indexing = folder, str(folder), holding
+        self.folder, self.name = folder, str(folder)
         self._waiting = deque[tuple[Batch, Future[bool]]]()
-        self.shortlisters: dict[Space, Shortlister] = {}
         if (folder / "incoming.sqlite").exists():
             raise FusereidError(f"{folder} holds a copy that fusereid 0.5 left unfinished; remove it and migrate again")
         if create:
@@ -63,8 +60,13 @@ class SqliteStore:
                     tables.upgrade(self.database)
             # The last process may have been killed between an erasure and its purge.
             self._log_holds_erased = bool(holding) and not self._empty_log()
-            self._held = self._read_catalog() if holding else None
+            self._memory = Memory(self._read_catalog(), folder / SNAPSHOT, holding) if holding else None
             self._resources = stack.pop_all()
+
+    @property
+    def memory(self) -> Memory:
+        assert self._memory is not None, "this process does not hold the folder"
+        return self._memory
 
     def close(self) -> None:
         self._resources.close()
@@ -72,15 +74,8 @@ class SqliteStore:
     def keep_up(self) -> None:
         self.purge(patience=0)
         with self.database.write_lock:
-            spaces = self._spaces()
             hold_reserve(self.folder)
-            self.shortlisters = {space: each for space, each in self.shortlisters.items() if space in spaces}
-        for newest in list(self.shortlisters.values())[-1:]:
-            if newest.needs_rebuild():
-                started = time.monotonic()
-                newest.rebuild()
-                seconds = round(time.monotonic() - started, 1)
-                log.info("index rebuilt", extra={"crops": newest.catalog.count, "seconds": seconds})
+        self.memory.keep_up(self._spaces)
 
     def state(self) -> State | None:
         with self.database.reading() as connection:
@@ -146,13 +141,14 @@ class SqliteStore:
 
     def relabel(self, headers: Headers, crops: Sequence[Stored]) -> Mask:
         with self.database.write_lock:
-            kept: Mask = self._catalog().headers(headers["slot"]) == headers
+            catalog = self._catalog()
+            kept: Mask = catalog.headers(headers["slot"]) == headers
             if kept.any():
                 crops = [crop for crop, same in zip(crops, kept, strict=True) if same]
                 with self.database.writing() as connection:
                     labelled = tables.write_crops(connection, headers["slot"][kept], crops)
-                with self._catalog().lock:
-                    self._catalog().put(headers["slot"][kept], labelled)
+                with catalog.lock:
+                    catalog.put(headers["slot"][kept], labelled)
             return kept
 
     def remove(self, headers: Headers) -> int:
@@ -189,25 +185,16 @@ class SqliteStore:
 
     def find(self, id_hashes: Sequence[bytes]) -> Headers:
         found = np.array(list(self._select_in("SELECT slot, row FROM crops WHERE id_hash", id_hashes)), np.int64)
-        slots, rows = found.reshape(-1, 2).T
-        catalog = self._catalog()
-        shown = slots < catalog.size
-        return still(catalog.headers(slots[shown]), rows[shown])
+        return self._catalog().still(*found.reshape(-1, 2).T)
 
     def scan(self, wanted: Selection = ()) -> Iterator[Headers]:
-        with (catalog := self._catalog()).lock:
-            headers = catalog.headers(catalog.slots(wanted))
-        yield headers
+        yield self._catalog().scan(wanted)
 
     def page(self, wanted: Selection, after: int, count: int) -> tuple[Headers, int]:
-        with (catalog := self._catalog()).lock:
-            slots = catalog.slots(wanted)
-            return catalog.headers(slots[first_after(catalog["row"][slots], after, count)]), len(slots)
+        return self._catalog().page(wanted, after, count)
 
     def sample(self, count: int) -> Headers:
-        with (catalog := self._catalog()).lock:
-            slots = catalog.slots()
-            return catalog.headers(slots[spread_over(len(slots), count)])
+        return self._catalog().sample(count)
 
     def records(self, headers: Headers) -> dict[int, Record]:
         found = self.database.select(f"SELECT row, record FROM crops WHERE row {IN_LIST}", listed(headers["row"]))
@@ -243,25 +230,13 @@ class SqliteStore:
                 tables.write_vectors(connection, space, headers["slot"][there], headers["row"][there], codes[there])
 
     def prepare(self, space: Space) -> None:
-        assert self._indexing is not None
-        catalog = self._catalog()
-        with self.database.write_lock:
-            shortlister = Shortlister(catalog, space, self.folder / SNAPSHOT, self._indexing)
-            self.shortlisters = self.shortlisters | {space: shortlister}
-        kind = slot_type(space.dimensions)
-        for start in range(0, catalog.size, _SLOTS_AT_ONCE):
-            found = self._read_slots(f"SELECT substr(value, 1, {kind.itemsize}) FROM {vectors_of(space)}", start, kind)
-            with catalog.lock:  # A slot that has changed since it was read was put in by whoever changed it.
-                rows = catalog["row"][start : start + len(found)]
-                same = np.flatnonzero(found["row"][: len(rows)] == rows)
-                shortlister.put(start + same, found["codes"][same])
-        shortlister.start()
+        self.memory.load(space, self._read_slots(vectors_of(space), slot_type(space.dimensions)))
 
     def nearest(self, space: Space, probe: Floats, count: int, wanted: Selection, by: GroupBy | None) -> Vectors:
-        return self.vectors(space, self._shortlister(space).nearest(probe, count, wanted, by))
+        return self.vectors(space, self.memory[space].nearest(probe, count, wanted, by))
 
     def index_in_use(self, space: Space) -> IndexInUse:
-        index = self._shortlister(space).index
+        index = self.memory[space].index
         return ("exact", "cpu") if index is None else (index.kind, index.device)
 
     def _make_room(self, space: Space) -> None:
@@ -292,52 +267,40 @@ class SqliteStore:
                 accepted.append((free[: len(headers)], headers, batch, added))
                 free = free[len(headers) :]
         for slots, headers, batch, added in accepted:
-            self._show(slots, headers, dict(batch.vectors))
+            self.memory.show(slots, headers, batch.vectors)
             added.set_result(True)
 
     def _remove(self, headers: Headers) -> int:
         with self.database.write_lock:
-            headers = headers[self._catalog()["row"][headers["slot"]] == headers["row"]]
+            headers = headers[self.memory.catalog.hold(headers["slot"], headers["row"])]
             if count := len(headers):
                 with self.database.writing() as connection:
                     for table in ("headers", *tables.all_vectors(connection)):
                         tables.zero(connection, table, headers["slot"])
                     connection.execute(f"DELETE FROM crops WHERE row {IN_LIST}", [listed(headers["row"])])
                 self._log_holds_erased = True
-                empty = {space: np.zeros((count, space.dimensions), np.int8) for space in self.shortlisters}
-                self._show(headers["slot"], np.zeros(count, HEADER), empty)
+                self.memory.hide(headers["slot"])
             return count
-
-    def _show(self, slots: Integers, headers: Headers, vectors: dict[Space, Codes]) -> None:
-        """A space that is not written any more must not be searched either."""
-        self.shortlisters = {space: each for space, each in self.shortlisters.items() if space in vectors}
-        with self._catalog().lock:
-            self._catalog().put(slots, headers)
-            for space, shortlister in self.shortlisters.items():
-                shortlister.put(slots, vectors[space])
-
-    def _shortlister(self, space: Space) -> Shortlister:
-        if (shortlister := self.shortlisters.get(space)) is None:
-            raise Changed
-        return shortlister
 
     def _spaces(self) -> list[Space]:
         return state.spaces if (state := self.state()) else []
 
     def _catalog(self) -> Catalog:
-        return self._held or self._read_catalog()
+        return self._memory.catalog if self._memory else self._read_catalog()
 
     def _read_catalog(self) -> Catalog:
         with self.database.reading() as connection:
-            catalog = Catalog(size := tables.slot_count(connection))
-        for start in range(0, size, _SLOTS_AT_ONCE):
-            headers = self._read_slots("SELECT value FROM headers", start, np.dtype(HEADER))
-            catalog.put(start + np.arange(len(headers)), headers)
+            catalog = Catalog(tables.slot_count(connection))
+        for slots, headers in self._read_slots("headers", np.dtype(HEADER)):
+            catalog.put(slots, headers)
         return catalog
 
-    def _read_slots(self, select: str, start: int, kind: np.dtype[Any]) -> Headers:
-        select = f"{select} WHERE slot >= ? ORDER BY slot LIMIT {_SLOTS_AT_ONCE}"
-        return _joined(self.database.select(select, start), kind)
+    def _read_slots(self, table: str, kind: np.dtype[Any]) -> Iterator[tuple[Integers, Headers]]:
+        """The start of every slot's value, in many short reads, since a long one would hold an erasure up."""
+        select = f"SELECT substr(value, 1, {kind.itemsize}) FROM {table} WHERE slot >= ? ORDER BY slot LIMIT ?"
+        start = 0
+        while len(found := _joined(self.database.select(select, start, _SLOTS_AT_ONCE), kind)):
+            yield np.arange(start, start := start + len(found)), found
 
     def _select_in(self, select: str, values: Sequence[bytes], *before: object) -> Iterator[Any]:
         for start in range(0, len(values), _MOST_VALUES):
