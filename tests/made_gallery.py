@@ -28,7 +28,7 @@ _BUNDLES = tempfile.TemporaryDirectory()
 
 @cache
 def made_bundle(fingerprint=MANIFEST.fingerprint, dimensions=MANIFEST.dimensions):
-    (folder := Path(_BUNDLES.name, fingerprint)).mkdir()
+    folder = Path(tempfile.mkdtemp(dir=_BUNDLES.name))
     manifest = MANIFEST.model_copy(update={"fingerprint": fingerprint, "dimensions": dimensions})
     (folder / "manifest.json").write_text(manifest.model_dump_json())
     return Bundle.open(folder)
@@ -74,9 +74,9 @@ def opened(location, given=..., exact_up_to=10**6, audit=None, **options):
     return closing(Gallery(store, MadeModel, Audit(audit), made_bundle() if given is ... else given, **options))
 
 
-def reembed(location, bundle, model=None):
+def reembed(location, bundle, model=None, back=False):
     with closing(open_store(str(location))) as store:
-        reembedding.reembed(store, bundle, (model or MadeModel(bundle)).embedder)
+        reembedding.reembed(store, bundle, (model or MadeModel(bundle)).embedder, back)
 
 
 def fill(gallery, features, name, **fields):

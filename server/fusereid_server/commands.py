@@ -81,6 +81,7 @@ def reembed(
     from fusereid.model.embedder import Embedder
     from fusereid_server.gallery import reembedding
     from fusereid_server.gallery.bundles import bundle_of
+    from fusereid_server.gallery.upgrading import state_of
     from fusereid_server.storage.locations import open_store
 
     named = Bundle.open(model)
@@ -88,8 +89,10 @@ def reembed(
         closing(open_store(gallery)) as store,
         bundle_of(store, reembedding.way_back(store), [named]) if back else nullcontext(named) as bundle,
     ):
-        reembedding.reembed(store, bundle, Embedder.open(bundle, device))
-        print(f"All {store.census().crops:,} crops are embedded by model {bundle.manifest.fingerprint}")
+        before, after = state_of(store).answering.fingerprint, bundle.manifest.fingerprint
+        reembedding.reembed(store, bundle, Embedder.open(bundle, device), back)
+        change = "as they were already" if before == after else f"in place of {before}"
+        print(f"All {store.census().crops:,} crops are embedded by model {after}, {change}")
 
 
 def migrate(
@@ -99,7 +102,9 @@ def migrate(
     """Move a gallery between a folder and Redis. Stop its servers first; repeat the command to resume."""
     from fusereid_server.gallery import migrating
 
-    print(f"Copied {migrating.migrate(gallery, to):,} crops. The old gallery is unchanged: erase it when you are done")
+    print(
+        f"Copied {migrating.migrate(gallery, to):,} crops. The old gallery still has them: erase it when you are done"
+    )
 
 
 def export_crops(out: NewFolder, gallery: GalleryOption = DEFAULT_GALLERY) -> None:

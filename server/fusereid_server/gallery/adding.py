@@ -47,10 +47,18 @@ class Upload:
         defaults = {"id": self.id or uuid.uuid4().hex, "captured_at": datetime.fromtimestamp(now, UTC)}
         return Stored(0, now, Record.model_validate(defaults | self.given()), self.digest(), self.image)
 
-    def applied_to(self, crop: Stored) -> Stored | None:
-        """None if that changes nothing. What is sent again as it was does not undo a label that was changed since."""
-        record, digest = crop.record.model_copy(update=self.given()), self.digest()
-        return None if digest == crop.digest or record == crop.record else replace(crop, record=record, digest=digest)
+    def applied_to(self, copies: Sequence[Stored]) -> list[Stored]:
+        """Those that it changes. What is sent again as it was does not undo a label that was changed since.
+
+        Several copies of one picture may be of different times and cameras, but they are of one person.
+        """
+        copies, digest = [crop for crop in copies if crop.record.id == self.id] or copies, self.digest()
+        given = {name: value for name, value in self.given().items() if len(copies) == 1 or name == "person_id"}
+        return [
+            replace(crop, record=record, digest=digest)
+            for crop in copies
+            if crop.digest != digest and (record := crop.record.model_copy(update=given)) != crop.record
+        ]
 
 
 def add(gallery: Gallery, uploads: Sequence[Upload]) -> list[Record]:
@@ -86,22 +94,22 @@ def add_once(gallery: Gallery, uploads: Sequence[Upload]) -> list[Outcome]:
     for now in _attempts(gallery):
         ever = recall(store, gallery.secret, [upload.image for upload in uploads])
         headers = store.find(list(set(map(id_hash, ids)).union(*ever.values())))
-        held = {(crop.image, key): crop for crop in store.crops(headers).values() for key in (None, crop.record.id)}
+        held: dict[bytes, list[Stored]] = {}
+        for crop in store.crops(headers).values():
+            held.setdefault(crop.image, []).append(crop)
         fresh, changed, seen = dict[int, Stored](), list[Stored](), set[bytes]()
         for place, upload in enumerate(uploads):
             if upload.image in seen:
                 outcomes[place] = "repeated"
             elif _too_old(gallery, upload):
                 outcomes[place] = "too_old"
-            elif (crop := held.get((upload.image, upload.id)) or held.get((upload.image, None))) is None:
-                outcomes[place] = "erased" if upload.image in ever else "added"
-                if upload.image not in ever:
-                    fresh[place] = replace(upload, id=picture_id(upload.image)).stored(now)
-            elif updated := upload.applied_to(crop):
-                outcomes[place] = "updated"
-                changed.append(updated)
+            elif upload.image in held:
+                changed += (updated := upload.applied_to(held[upload.image]))
+                outcomes[place] = "updated" if updated else "present"
+            elif upload.image in ever:
+                outcomes[place] = "erased"
             else:
-                outcomes[place] = "present"
+                outcomes[place], fresh[place] = "added", replace(upload, id=picture_id(upload.image)).stored(now)
             seen.add(upload.image)
         if _store(gallery, uploads, fresh) and relabel_crops(store, headers, changed):
             break

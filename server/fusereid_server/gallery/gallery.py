@@ -109,18 +109,22 @@ class Gallery:
         uncopied = {space.fingerprint for space in state.spaces if not has_bundle(store, space.fingerprint)}
         if own in uncopied - at_hand:
             console.print(
-                f"The gallery was embedded by model {own}, which is not here, so it is re-embedded by model "
-                f"{default.manifest.fingerprint} first. To keep its own, stop this and give that as --model"
+                f"The model that embedded this gallery, {own}, is not here, so it is re-embedded by model "
+                f"{default.manifest.fingerprint} first. If you have that bundle, stop this and give it as --model"
             )
             with closing(self._load(default)) as model:
                 reembed(store, default, model.embedder)
             return
-        if state.other and (uncopied - at_hand or named in uncopied):  # Such a re-embedding was stopped.
+        if uncopied - at_hand:  # Such a re-embedding was stopped just before its end.
             state = drop_other(store, state)
-        if named and named not in state.fingerprints:
+        if named and named not in state.fingerprints.union(state.past):
             raise FusereidError(
                 f"the gallery {store.name} is embedded by model {own}, and --model is {named}. "
                 "Leave --model out, or move the gallery to it with `fusereid reembed --model`"
+            )
+        if state.other:
+            log.warning(
+                "uploads are embedded by two models until `fusereid reembed` ends, or is called off with --back"
             )
         if named and named != own:
             log.warning("--model is %s, but `fusereid reembed` has left the gallery with %s, which is used", named, own)

@@ -50,7 +50,7 @@ def _begin(new: Store, model: State) -> State:
         "upgraded": True,
         "other": None,
         "secret": model.secret,
-        "earlier": model.earlier,
+        "past": model.past,
     }
     if (state := new.state()) is None:
         new.change(state := State(answering=Space.of(model.answering), **fields))

@@ -29,10 +29,10 @@ CHANGE_OVER_SECONDS = 30
 """A server that is slower than this, or dead, is not waited for. Its queries then wait until it is ready."""
 
 
-def reembed(store: Store, bundle: Bundle, embedder: Embedder) -> None:
+def reembed(store: Store, bundle: Bundle, embedder: Embedder, back: bool = False) -> None:
     while True:
         try:
-            return _move(store, bundle, embedder)
+            return _move(store, bundle, embedder, back)
         except Changed:
             if state_of(store).target.fingerprint != bundle.manifest.fingerprint:
                 raise FusereidError("another `fusereid reembed` is moving the gallery to a different model") from None
@@ -41,9 +41,11 @@ def reembed(store: Store, bundle: Bundle, embedder: Embedder) -> None:
 def way_back(store: Store) -> str:
     """The model from before the last change, finished or not."""
     state = state_of(store)
-    if (fingerprint := state.answering.fingerprint if state.incoming else state.earlier) is None:
+    if state.back_to or state.incoming:
+        return state.back_to or state.answering.fingerprint
+    if not state.past:
         raise FusereidError(f"the gallery {store.name} has had no earlier model")
-    return fingerprint
+    return state.past[-1]
 
 
 def drop_other(store: Store, state: State) -> State:
@@ -57,8 +59,10 @@ def drop_other(store: Store, state: State) -> State:
     return state
 
 
-def _move(store: Store, bundle: Bundle, embedder: Embedder) -> None:
+def _move(store: Store, bundle: Bundle, embedder: Embedder, back: bool) -> None:
     state, manifest = state_of(store), bundle.manifest
+    if state.back_to != (back_to := manifest.fingerprint if back else None):
+        state = _change(store, state, back_to=back_to)
     if state.answering.fingerprint != manifest.fingerprint:
         if state.other is None or state.other.fingerprint != manifest.fingerprint:
             state = drop_other(store, state)
@@ -66,7 +70,8 @@ def _move(store: Store, bundle: Bundle, embedder: Embedder) -> None:
             state = _change(store, state, other=state.new_space(manifest))
         assert state.other is not None
         _fill(store, state.other, manifest.size, embedder)
-        state = _change(store, state, answering=state.other, other=state.answering, earlier=state.answering.fingerprint)
+        past = (*state.past, state.answering.fingerprint)
+        state = _change(store, state, answering=state.other, other=state.answering, past=past)
     keep_bundle(store, bundle)
     drop_other(store, state)
 

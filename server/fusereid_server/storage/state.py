@@ -47,8 +47,10 @@ class State(BaseModel):
     """It has every crop, and queries go by it."""
     other: Space | None = None
     """During a change of model, the space that is being filled or the one that is being left. Uploads go into both."""
-    earlier: str | None = None
-    """The fingerprint of the model that answered before."""
+    past: tuple[str, ...] = ()
+    """The fingerprints of the models that answered before, the latest last."""
+    back_to: str | None = None
+    """The model that the last change of model was a return to, so that a repeat of that command resumes it."""
     whole: bool = True
     """False while crops are being copied in from another gallery."""
     upgraded: bool = True
@@ -72,7 +74,7 @@ class State(BaseModel):
     @property
     def fingerprints(self) -> set[str]:
         """Of the models that the gallery keeps."""
-        return {space.fingerprint for space in self.spaces} | ({self.earlier} if self.earlier else set())
+        return {space.fingerprint for space in self.spaces} | set(self.past[-1:])
 
     def then(self, **changes: Any) -> Self:
         return self.model_copy(update=changes | {"version": self.version + 1})

@@ -14,6 +14,8 @@ from fusereid_server.storage.state import Space, State
 
 MARKS = "marks"
 """The kind of note that a batch's marks become."""
+SMALL_NOTE = 256
+"""A note of up to this many bytes is taken even by a store that is full."""
 IndexInUse = tuple[Literal["exact", "ivf", "redis"], Literal["cpu", "cuda"]]
 
 

@@ -57,6 +57,26 @@ def test_what_was_erased_stays_erased_until_everything_is(location):
         assert add_once(gallery, FILES) == ["added"] * 4
 
 
+def test_erasing_everything_leaves_a_mark_on_each_crop_that_outlives_it(gallery, fail_on_call, monkeypatch):
+    add(gallery, FILES[:1])
+    with fail_on_call(gallery.store, "remove"):
+        erase(gallery, Filter(), "test")
+    assert add_once(gallery, FILES[:1]) == ["present"]
+    forget = gallery.store.forget
+    monkeypatch.setattr(gallery.store, "forget", lambda kind: (add(gallery, FILES[1:2]), forget(kind)))
+    erase(gallery, Filter(), "test")
+    assert add_once(gallery, FILES[:2]) == ["added", "present"]
+
+
+def test_twins_from_before_an_upgrade_all_take_the_person(location):
+    with opened(location) as gallery:
+        add(gallery, [FILES[0], replace(FILES[0], camera_id="gate")])
+        gallery.store.change(gallery.store.state().then(upgraded=False))
+    with opened(location) as gallery:
+        assert add_once(gallery, [replace(FILES[0], person_id="ann")]) == ["updated"]
+        assert [record.camera_id for record in listed(gallery, person_id="ann")] == ["door", "gate"]
+
+
 def test_two_galleries_keep_different_marks_of_one_picture(tmp_path):
     marks = []
     for name in "ab":
@@ -66,14 +86,13 @@ def test_two_galleries_keep_different_marks_of_one_picture(tmp_path):
     assert len(set(marks)) == 4
 
 
-def test_expired_files_do_not_return_and_a_stream_leaves_no_marks(location, monkeypatch):
+def test_expired_crops_do_not_return(location, monkeypatch):
     with opened(location, retention_days=2) as gallery:
         add_once(gallery, FILES[:2])
         add(gallery, FILES[2:])
         monkeypatch.setattr(gallery, "kept_since", time.time)
         assert expire(gallery) == 4
-        assert add_once(gallery, FILES[:2]) == ["erased"] * 2
-        assert len(list(gallery.store.notes(MARKS))) == 2
+        assert add_once(gallery, FILES) == ["erased"] * 4
 
 
 def test_footage_older_than_the_retention_period_is_refused(location):

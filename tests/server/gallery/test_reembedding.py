@@ -1,5 +1,6 @@
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 
 import pytest
@@ -13,6 +14,7 @@ from fusereid_server.gallery.adding import Upload, add
 from fusereid_server.gallery.bundles import bundle_of, has_bundle, kind_of
 from fusereid_server.gallery.erasing import erase, erase_one
 from fusereid_server.storage.locations import open_store
+from fusereid_server.storage.sqlite.store import SqliteStore
 from harness import Server, all_records, folder_bytes, post
 from made_gallery import MadeModel, answer, found, ids, listed, made_bundle, opened, reembed
 from redis_nodes import wait_until
@@ -38,7 +40,7 @@ def answers_by(gallery):
 
 def go_back(location):
     with closing(open_store(location)) as store, bundle_of(store, reembedding.way_back(store)) as bundle:
-        reembed(location, bundle)
+        reembed(location, bundle, back=True)
 
 
 @pytest.mark.parametrize(("step", "call"), [("change", 1), ("fill", 2), ("change", 2), ("change", 3), ("forget", 1)])
@@ -86,7 +88,10 @@ def test_going_back_calls_off_a_change_or_undoes_it(gallery, location, fail_on_c
     reembed(location, NEXT)
     with opened(location) if location.startswith("redis") else nullcontext(gallery) as other:
         add(other, UPLOADS[100:])
-    go_back(location)  # The server may have heard of neither change.
+    with fail_on_call(type(gallery.store), "fill", 2):
+        go_back(location)
+    for _ in range(2):  # A repeat resumes, and never goes forward again. The server may have heard of no change.
+        go_back(location)
     assert (answers_by(gallery), len(gallery)) == ("made", 150)
 
 
@@ -95,6 +100,7 @@ def test_a_gallery_knows_its_model(location, caplog):
         add(gallery, UPLOADS[:20])
     with pytest.raises(FusereidError, match="fusereid reembed"):
         opened(location, NEXT)
+    reembed(location, THIRD)
     reembed(location, NEXT)
     for given in (None, NEXT, FIRST):
         with opened(location, given) as gallery:
@@ -108,11 +114,12 @@ def test_a_gallery_whose_model_is_gone_is_reembedded_unless_it_is_given_again(lo
         gallery.store.forget(kind_of("made"))
     with fail_on_call(type(gallery.store), "fill", 2):
         opened(location, NEXT)
-    assert "which is not here" in capsys.readouterr().err
+    assert "is not here" in capsys.readouterr().err
     with opened(location, FIRST) as gallery:
-        assert (answers_by(gallery), gallery.store.state().other) == ("made", None)
+        assert answers_by(gallery) == "made"
+        go_back(location)
         gallery.store.forget(kind_of("made"))
-    with fail_on_call(type(gallery.store), "change", 3):  # With only the old vectors left to drop.
+    with fail_on_call(type(gallery.store), "change", 4):  # With only the old vectors left to drop.
         opened(location, NEXT)
     with opened(location, None) as gallery:
         assert (answers_by(gallery), len(gallery)) == ("next", 150)
@@ -129,6 +136,21 @@ def test_an_erasure_reaches_the_vectors_of_both_models(tmp_path, fail_on_call, s
         assert all(trace in folder_bytes(tmp_path) for trace in traces)
         erase_one(gallery, "1", "test")
         assert not any(trace in folder_bytes(tmp_path) for trace in traces)
+
+
+def test_a_second_command_does_not_sweep_away_the_space_that_the_first_is_making(tmp_path, monkeypatch):
+    with opened(tmp_path) as gallery, closing(open_store(str(tmp_path))) as second, ThreadPoolExecutor(1) as pool:
+        add(gallery, UPLOADS)
+        make_room, sweeps = SqliteStore._make_room, []
+
+        def making(store, space):
+            make_room(store, space)
+            sweeps.append(pool.submit(second.sweep))
+            time.sleep(0.2)
+
+        monkeypatch.setattr(SqliteStore, "_make_room", making)
+        reembed(tmp_path, NEXT)
+        assert (sweeps[0].result(), answers_by(gallery)) == (None, "next")
 
 
 def test_a_server_follows_the_command_and_then_needs_no_model(tmp_path, tiny, shipped, fusereid):

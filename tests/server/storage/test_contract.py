@@ -134,7 +134,7 @@ def test_only_one_change_follows_a_state_and_older_writes_are_refused(store, loc
     with closing(open_store(location)) as other:
         state, _ = with_second_space(other)
     with pytest.raises(Changed):
-        store.change(before.then(earlier="else"))
+        store.change(before.then(past=("else",)))
     with pytest.raises(Changed):
         store.add(Batch(0, CROPS[30:], {SPACE: CODES[30:]}))
     assert (store.state(), len(rows(store))) == (state, 30)

@@ -1,6 +1,8 @@
 """What is particular to the Redis back end. The tests marked `both_back_ends` cover the contract that it shares."""
 
+import os
 import re
+import signal
 import socket
 import subprocess
 from contextlib import suppress
@@ -135,6 +137,7 @@ def test_a_full_or_unsafe_redis_refuses_uploads_and_still_erases():
             add(gallery, UPLOADS[2:4])
         erase_one(gallery, "0", "test")
         assert found(gallery, b"") == ["1"]
+        wait_until(lambda: holding([node], b"image 0.") == 0, 10)
 
         node.client.config_set("maxmemory", 0, "appendonly", "no", "maxmemory-policy", "allkeys-lru")
         with pytest.raises(Unavailable, match="appendonly"):
@@ -169,6 +172,16 @@ def test_erased_crops_leave_the_files_though_the_server_stops_at_once():
             node.client.expire(scrubbing._TURN, 300)
             erase_one(gallery, "b", "test")
         wait_until(lambda: holding([node], b"SECRET") == 0, 10)
+
+
+def test_a_rewrite_that_fails_is_asked_for_again(gallery, node):
+    add(gallery, [Upload(b"SECRET", "c", id="a")])
+    node.client.config_set("rdb-key-save-delay", 10**5)
+    erase_one(gallery, "a", "test")
+    os.kill(int(Path(f"/proc/{node.process.pid}/task/{node.process.pid}/children").read_text()), signal.SIGKILL)
+    node.client.config_set("rdb-key-save-delay", 0)
+    assert holding([node], b"SECRET") == 1
+    wait_until(lambda: gallery.keep_up() or holding([node], b"SECRET") == 0, 15)
 
 
 def test_lone_crops_are_found_among_many_near_identical_frames(node):

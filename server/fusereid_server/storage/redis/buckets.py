@@ -37,6 +37,9 @@ class Buckets:
         if stored is None:
             if space is None:
                 return None
+            if under == b"incoming":  # Format 1 counted the rows only at the end of a copy.
+                highest = max(handles["row"].max(initial=0) for handles in self.scan([layout.rows_after(0)]))
+                self.ask_first("EVAL", scripts.NUMBER, 1, FIRST.state, 0, int(highest))
             self._decide(_from_format_1(Space.model_validate_json(space), under))
             return self.state()
         state = State.model_validate_json(stored)
@@ -158,5 +161,5 @@ class Buckets:
 def _from_format_1(space: Space, open_under: bytes) -> State:
     """One that was frozen for the end of a change of model has vectors of both, so neither is kept."""
     if open_under == b"frozen":
-        space = space.model_copy(update={"fingerprint": "(two models)"})
+        space = space.model_copy(update={"fingerprint": "unknown"})
     return State(answering=space, whole=open_under != b"incoming", upgraded=False)

@@ -123,7 +123,7 @@ return each_crop(0, function(crop, row)
 end)"""
 """A crop goes if it still has the given row, whatever its labels have become."""
 
-RELABEL = f"""{_GROWING}{_WRITING}
+RELABEL = f"""{_EVEN_WHEN_FULL}{_WRITING}
 return each_crop(0, function(crop, old, handle, members, record, digest)
     if not shown(crop, old) then return false end
     hide(crop)
@@ -192,3 +192,8 @@ while true do
     from = high
 end"""
 """Each camera's earliest and latest member, and its count."""
+
+
+def even_when_full(name: object, key: object, *arguments: object) -> tuple[object, ...]:
+    """A small write that erasing depends on, which a full Redis must take too."""
+    return "EVAL", f"{_EVEN_WHEN_FULL}\nreturn redis.call(ARGV[1], KEYS[1], unpack(ARGV, 2))", 1, key, name, *arguments

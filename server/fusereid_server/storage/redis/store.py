@@ -19,7 +19,7 @@ from fusereid_server.storage.redis.nodes import Command, Nodes, pairs
 from fusereid_server.storage.redis.scrubbing import scrub
 from fusereid_server.storage.selection import Between, Mask, Selection, first_after, inside
 from fusereid_server.storage.state import Space, State
-from fusereid_server.storage.store import Cameras, Census, IndexInUse, Vectors
+from fusereid_server.storage.store import SMALL_NOTE, Cameras, Census, IndexInUse, Vectors
 
 log = logging.getLogger(__name__)
 CLOSING_SECONDS = 20
@@ -81,8 +81,12 @@ class RedisStore:
             cursors = {bucket: cursor for bucket, ((cursor, _),) in replies.items() if cursor != b"0"}
 
     def note(self, kind: str, notes: Sequence[Note]) -> None:
+        def write(bucket: Bucket, key: bytes, value: bytes) -> Command:
+            command = ("HSET", bucket.notes(kind), key, value)
+            return scripts.even_when_full(*command) if len(value) <= SMALL_NOTE else command
+
         places = self.buckets.by_bucket([id_hash(key.hex()) for key, _ in notes]).items()
-        self.buckets.run({b: [("HSET", b.notes(kind), *notes[i]) for i in at] for b, at in places}, "replica or disk")
+        self.buckets.run({b: [write(b, *notes[i]) for i in at] for b, at in places}, "replica or disk")
 
     def forget(self, kind: str, keys: Sequence[bytes] | None = None) -> None:
         def commands(bucket: Bucket) -> list[Command]:

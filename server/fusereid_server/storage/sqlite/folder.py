@@ -20,12 +20,12 @@ Result = TypeVar("Result")
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, why: str = "") -> Iterator[None]:
     """The operating system releases the lock when the process ends, however it ends."""
     try:
         held = FileLock(folder / "lock", thread_local=False).acquire(blocking=False)
     except Timeout:
-        raise FusereidError(f"the gallery {folder} is in use by another process; stop that one first") from None
+        raise FusereidError(f"the gallery {folder} {why}is in use by another process; stop that one first") from None
     with held:
         yield
 

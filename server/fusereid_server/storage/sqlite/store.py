@@ -6,7 +6,7 @@ and change the state meanwhile.
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -14,6 +14,7 @@ from sqlite3 import Connection
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from fusereid.errors import FusereidError
 from fusereid.machine.files import sync
@@ -27,10 +28,18 @@ from fusereid_server.storage.index.shortlist import Indexing
 from fusereid_server.storage.selection import Mask, Selection
 from fusereid_server.storage.sqlite import tables
 from fusereid_server.storage.sqlite.database import Database
-from fusereid_server.storage.sqlite.folder import SNAPSHOT, STORE, hold_reserve, locked, require_room, spending_reserve
+from fusereid_server.storage.sqlite.folder import (
+    SNAPSHOT,
+    STORE,
+    Result,
+    hold_reserve,
+    locked,
+    require_room,
+    spending_reserve,
+)
 from fusereid_server.storage.sqlite.tables import IN_LIST, listed, slot_type, vectors_of
 from fusereid_server.storage.state import Space, State
-from fusereid_server.storage.store import Cameras, Census, IndexInUse, Vectors
+from fusereid_server.storage.store import SMALL_NOTE, Cameras, Census, IndexInUse, Vectors
 
 PURGE_SECONDS = 5.0
 _SLOTS_AT_ONCE = 2048
@@ -40,6 +49,8 @@ _MOST_VALUES = 512
 class SqliteStore:
     def __init__(self, folder: Path, holding: Indexing | None = None, create: bool = False) -> None:
         self.folder, self.name = folder, str(folder)
+        self._changing = FileLock(folder / "changing", mode=0o600)
+        """Held to make or drop a space, which takes many transactions."""
         self._waiting = deque[tuple[Batch, Future[bool]]]()
         if (folder / "incoming.sqlite").exists():
             raise FusereidError(f"{folder} holds a copy that fusereid 0.5 left unfinished; remove it and migrate again")
@@ -56,7 +67,7 @@ class SqliteStore:
             if create and not self.database.select("SELECT name FROM sqlite_master"):
                 tables.create(self.database)
             elif tables.format_of(self.database) < tables.FORMAT_VERSION:
-                with ExitStack() if holding else locked(folder):
+                with ExitStack() if holding else locked(folder, "must be upgraded, and "):
                     tables.upgrade(self.database)
             # The last process may have been killed between an erasure and its purge.
             self._log_holds_erased = bool(holding) and not self._empty_log()
@@ -82,22 +93,24 @@ class SqliteStore:
             return tables.read_state(connection)
 
     def change(self, state: State) -> None:
-        for space in set(state.spaces) - set(self._spaces()):
-            self._make_room(space)
-        with self.database.writing() as connection:
-            _require_version(connection, state.version - 1)
-            tables.write_state(connection, state)
+        with self._changing:
+            with self.database.reading() as connection:
+                _require_version(connection, state.version - 1)
+            for space in set(state.spaces) - set(self._spaces()):
+                self._make_room(space)
+            with self.database.writing() as connection:
+                tables.write_state(connection, state)
 
     def sweep(self) -> None:
-        """A little at a time, so that other writers get their turns and the log stays small."""
-        with self.database.reading() as connection:
-            sizes = {table: tables.slot_count(connection, table) for table in tables.all_vectors(connection)}
-        for table in sizes.keys() - set(map(vectors_of, self._spaces())):
-            for start in range(0, sizes[table], _SLOTS_AT_ONCE):
-                with self.database.writing() as connection:
-                    tables.zero(connection, table, np.arange(start, start + _SLOTS_AT_ONCE))
-            with self.database.writing(zeroing=False) as connection:
-                connection.execute(f"DROP TABLE {table}")
+        with self._changing:
+            with self.database.reading() as connection:
+                sizes = {table: tables.slot_count(connection, table) for table in tables.all_vectors(connection)}
+            for table in sizes.keys() - set(map(vectors_of, self._spaces())):
+                for start in _in_turns(sizes[table]):
+                    with self.database.writing() as connection:
+                        tables.zero(connection, table, np.arange(start, start + _SLOTS_AT_ONCE))
+                with self.database.writing(zeroing=False) as connection:
+                    connection.execute(f"DROP TABLE {table}")
 
     def notes(self, kind: str, keys: Sequence[bytes] | None = None) -> Iterator[Note]:
         select = "SELECT key, value FROM notes WHERE kind = ? AND key"
@@ -110,7 +123,7 @@ class SqliteStore:
             last = found[-1][0]
 
     def note(self, kind: str, notes: Sequence[Note]) -> None:
-        if (size := sum(len(value) for _, value in notes)) > 2**20:  # Small ones fit in the margin.
+        if size := sum(len(value) for _, value in notes if len(value) > SMALL_NOTE):
             require_room(self.folder, size, self._reusable_bytes)
         with self.database.writing() as connection:
             tables.write_notes(connection, kind, notes)
@@ -123,7 +136,7 @@ class SqliteStore:
 
         keys = [key for key, _ in self.notes(kind)] if keys is None else keys
         for start in range(0, len(keys), _SLOTS_AT_ONCE):
-            spending_reserve(self.folder, delete, list(keys[start : start + _SLOTS_AT_ONCE]))
+            self._spending_reserve(delete, list(keys[start : start + _SLOTS_AT_ONCE]))
 
     def add(self, batch: Batch) -> bool:
         """Whoever gets the lock commits for all who wait, so that they share one sync of the disk."""
@@ -153,7 +166,7 @@ class SqliteStore:
 
     def remove(self, headers: Headers) -> int:
         try:
-            return spending_reserve(self.folder, self._remove, headers)
+            return self._spending_reserve(self._remove, headers)
         except Full:
             if len(headers) < 2 or not self._empty_log():
                 raise
@@ -169,7 +182,7 @@ class SqliteStore:
                     break
             if time.monotonic() > deadline:
                 return False
-            time.sleep(0.2)
+            time.sleep(0.1)
         return True
 
     def settle(self, abort: bool = False) -> None:
@@ -245,9 +258,9 @@ class SqliteStore:
             size = tables.slot_count(connection)
         if size:
             require_room(self.folder, size * space.width - self._reusable_bytes() // 2, self._reusable_bytes)
-        for end in range(0, size + _SLOTS_AT_ONCE, _SLOTS_AT_ONCE):
+        for start in _in_turns(size + 1):
             with self.database.writing() as connection:
-                tables.extend(connection, space, min(end, size))
+                tables.extend(connection, space, min(start + _SLOTS_AT_ONCE, size))
 
     def _commit(self, group: list[tuple[Batch, Future[bool]]]) -> None:
         catalog, accepted = self._catalog(), []
@@ -308,11 +321,22 @@ class SqliteStore:
             yield from self.database.select(f"{select} IN ({','.join('?' * len(some))})", *before, *some)
 
     def _empty_log(self) -> bool:
-        return spending_reserve(self.folder, self.database.empty_log)
+        return self._spending_reserve(self.database.empty_log)
+
+    def _spending_reserve(self, work: Callable[..., Result], *arguments: object) -> Result:
+        with self.database.write_lock:  # Or an upload could take the reserve back first.
+            return spending_reserve(self.folder, work, *arguments)
 
     def _reusable_bytes(self) -> int:
         select = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
         return int(self.database.select(select)[0][0])
+
+
+def _in_turns(size: int) -> Iterator[int]:
+    """The first slot of each transaction. In the pause between two, a server can empty the log for an erasure."""
+    for start in range(0, size, _SLOTS_AT_ONCE):
+        time.sleep(0.02 if start else 0)
+        yield start
 
 
 def _require_version(connection: Connection, version: int) -> None:

@@ -69,6 +69,10 @@ def upgrade(database: Database) -> None:
     """Format 1 had one table of slots, each an entry (the header and the embedding) and the parts."""
     shutil.rmtree(database.path.with_name("reembedding"), ignore_errors=True)  # An unfinished copy of the crops.
     state = State(answering=Space.model_validate_json(database.select("SELECT * FROM model")[0][0]), upgraded=False)
+    # Each slot is written twice, once to the log, and its old page is zeroed in the log.
+    needed = 5 * state.answering.width * database.select("SELECT coalesce(max(slot), 0) FROM slots")[0][0]
+    if shutil.disk_usage(database.path.parent).free < needed:
+        raise FusereidError(f"upgrading the gallery {database.path.parent} needs {needed / 1e6:,.0f} MB of free space")
     with database.writing() as connection:
         for statement in (
             *_SINCE_FORMAT_2,
