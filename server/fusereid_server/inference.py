@@ -35,7 +35,7 @@ class Inference:
         self._batcher.close()
         self._large_decoders.shutdown()
 
-    def embed(self, pictures: Sequence[Picture], urgent: bool = False) -> Features:
+    def embed(self, pictures: Sequence[Picture], urgent: bool = False) -> tuple[Features, list[Pixels]]:
         """Every header is checked before anything is decoded. The model starts on a batch while the next is decoded."""
         images, area = [], 0
         for position, picture in enumerate(pictures):
@@ -43,19 +43,20 @@ class Inference:
                 images.append(image := open_image(picture.data))
                 if (area := area + image.width * image.height) > MAX_REQUEST_PIXELS:
                     raise ImageTooLargeError(f"it takes the request past the limit of {MAX_REQUEST_PIXELS:,} pixels")
-        jobs, crops = [], []
+        jobs, crops, decoded = [], [], []
         try:
             for position, picture in enumerate(pictures):
                 with _blaming(position, picture):
                     crops.append(self._decode(images[position]))
                 if len(crops) == self.embedder.batch_size or position == len(pictures) - 1:
                     jobs.append(self._batcher.submit(crops, urgent, whole=len(crops) == len(pictures)))
+                    decoded += crops
                     crops = []
         except BaseException:
             for job in jobs:
                 job.cancel()
             raise
-        return Features.join([job.result() for job in jobs])
+        return Features.join([job.result() for job in jobs]), decoded
 
     def _decode(self, image: Image) -> Pixels:
         if image.width * image.height < LARGE_PIXELS:

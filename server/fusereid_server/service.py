@@ -11,6 +11,8 @@ from typing import Any
 from fusereid.model.bundle import Bundle
 from fusereid.model.embedder import Embedder
 from fusereid.model.features import Features
+from fusereid.model.imaging import Pixels
+from fusereid.search.stand_ins import stand_ins
 from fusereid_server.audit import Audit
 from fusereid_server.gallery.embedded.folder import AUDIT
 from fusereid_server.gallery.embedded.gallery import EmbeddedGallery
@@ -39,6 +41,7 @@ class Service:
             embedder = Embedder.open(bundle, settings.device)
             self.inference = stack.enter_context(closing(Inference(embedder, self.manifest.size)))
             self.gallery = stack.enter_context(closing(self._open_gallery()))
+            self.gallery.stand_ins = stand_ins(embedder, self.manifest.size)
             self.metrics = Metrics(self.gallery.__len__)
             if settings.retention_days is not None:
                 self._attempt(self._expire)  # Before the first query can see what has expired meanwhile.
@@ -49,10 +52,13 @@ class Service:
     def close(self) -> None:
         self._resources.close()
 
-    def embed(self, pictures: Sequence[Picture], urgent: bool = False) -> Features:
-        features = self.inference.embed(pictures, urgent)
+    def embed(self, pictures: Sequence[Picture]) -> Features:
+        return self.embed_with_pixels(pictures, urgent=False)[0]
+
+    def embed_with_pixels(self, pictures: Sequence[Picture], urgent: bool) -> tuple[Features, list[Pixels]]:
+        embedded = self.inference.embed(pictures, urgent)
         self.metrics.embedded.inc(len(pictures))
-        return features
+        return embedded
 
     def erasure_by(self, caller: str, **details: Any) -> Callable[[int], None]:
         """What to do with the number of crops that an erasure removed."""

@@ -17,15 +17,19 @@ def seen_twice(manifest, count, noise, copies=0):
     return Features(vectors, parts), Labels(people, cameras)
 
 
+def calibrate(manifest, features, labels, sources):
+    return _calibrate(manifest, features[:120:8], features, labels, sources)
+
+
 @pytest.mark.parametrize(("copies", "fitted"), [(0, True), (60, False)])
 def test_no_curve_is_fitted_where_the_nearest_results_are_the_wrong_ones(shipped, copies, fitted):
     crops = seen_twice(shipped.manifest, 60, 0.5, copies)
-    assert (_calibrate(shipped.manifest, *crops, np.zeros(120, int)) is not None) == fitted
+    assert (calibrate(shipped.manifest, *crops, np.zeros(120, int)) is not None) == fitted
 
 
 def test_the_crops_of_another_source_do_not_count_as_rivals(shipped):
     (features, labels), (others, _) = (seen_twice(shipped.manifest, count, 1.5) for count in (60, 40))
-    alone = _calibrate(shipped.manifest, features, labels, np.zeros(120, int))
+    alone = calibrate(shipped.manifest, features, labels, np.zeros(120, int))
     both = Labels(np.r_[labels.people, [NOBODY] * 80], np.r_[labels.cameras, [2] * 80])
-    assert _calibrate(shipped.manifest, Features.join([features, others]), both, np.repeat([0, 1], [120, 80])) == alone
-    assert alone.gallery_size == 120
+    assert calibrate(shipped.manifest, Features.join([features, others]), both, np.repeat([0, 1], [120, 80])) == alone
+    assert alone.gallery_size == 60  # Half of the people are taken out for the trials.

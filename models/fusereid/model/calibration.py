@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class Calibration(BaseModel):
-    """A logistic curve over a distance as a share of that to the gallery's median stranger."""
+    """The log-odds of a match are intercept + slope × the distance, as a share of that to a stranger."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -13,4 +13,4 @@ class Calibration(BaseModel):
     gallery_size: int = Field(gt=0)
     """The size of the gallery that it was fitted on."""
     stranger: float = Field(gt=0)
-    """The usual distance to a stranger, which stands in for those that a small gallery lacks."""
+    """The usual distance between strangers."""

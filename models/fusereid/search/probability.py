@@ -1,32 +1,37 @@
 """From a distance to the chance that two crops show the same person."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from fusereid.model.calibration import Calibration
 from fusereid.model.features import Floats
 
-PRIOR_CROPS = 20
-"""A gallery of about this many crops is half believed: so few may all be the person sought."""
-NEAREST_STRANGERS = 0.6
-"""A median under this share of the usual one is of a gallery that is mostly the person sought."""
 SPARSENESS = 0.02
-"""Below the fitted size, the nearest stranger's share moves out by this much each time the gallery shrinks e-fold."""
+"""In a gallery e times smaller than the fitted one, the nearest stranger lies this share of the way further off."""
+FEWEST_CROPS = 100
+"""Smaller galleries count as this size: the person asked for may be any passer-by."""
+SUREST = 0.3
+"""Lying more than this share inside even odds proves nothing more, so a copy of a spoilt crop is still in doubt."""
 
 
-def median(distances: Floats) -> float:
-    return float(np.sort(distances)[len(distances) // 2])
+class Evidence(NamedTuple):
+    """For each result."""
+
+    distance: Floats
+    """Enlarged by as much as this query's strangers lie nearer than is usual."""
+    doubt: Floats
 
 
-def probability(curve: Calibration, distance: Floats, gallery_size: int, sampled: Floats) -> Floats:
-    """`sampled` are the distances from the query to crops spread over the gallery."""
-    stranger = curve.stranger
-    if len(sampled):
-        stranger += (median(sampled) - stranger) * len(sampled) / (len(sampled) + PRIOR_CROPS)
-    share = distance / max(stranger, NEAREST_STRANGERS * curve.stranger)
-    crowding = math.log(max(1, gallery_size) / curve.gallery_size)
+def log_odds(curve: Calibration, evidence: Evidence, gallery_size: float) -> Floats:
+    crowding = math.log(max(FEWEST_CROPS, gallery_size) / max(FEWEST_CROPS, curve.gallery_size))
     power = 1 if crowding > 0 else min(1, -curve.slope * SPARSENESS)
-    odds = curve.intercept + curve.slope * share - power * crowding
-    chance: Floats = (1 + np.tanh(odds / 2)) / 2
+    odds = curve.intercept + curve.slope * evidence.distance / curve.stranger - power * crowding
+    doubted: Floats = np.minimum(odds, -curve.slope * SUREST) + curve.slope * evidence.doubt
+    return doubted
+
+
+def probability(curve: Calibration, evidence: Evidence, gallery_size: float) -> Floats:
+    chance: Floats = (1 + np.tanh(log_odds(curve, evidence, gallery_size) / 2)) / 2
     return chance

@@ -7,9 +7,10 @@ A query flows one way, and the caller does the fetching:
     if expand:
         query = site.expand(ranked, expand)
         ranked = site.rank(query, shortlist(query.probe))
-    chances = site.probability(ranked, nearby)
+    chances = site.probability(ranked)
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,12 +20,13 @@ from fusereid.model.bundle import Manifest
 from fusereid.model.features import Features, Floats, Integers
 from fusereid.search.camera_looks import CameraLooks
 from fusereid.search.candidates import Candidates
-from fusereid.search.probability import probability
+from fusereid.search.crowd import Crowd
+from fusereid.search.flaws import doubt, spoilage, usual_sameness
+from fusereid.search.probability import Evidence, probability
 from fusereid.search.ranking import Ranking, rank
 
 SAMPLE = 2048
 """Crops, spread evenly over a gallery, that a site is known by."""
-STRANGERS = 96
 SHORTLIST = 100
 """Crops re-ranked for a query, unless it asks for more."""
 
@@ -56,19 +58,19 @@ class Ranked:
 @dataclass(frozen=True)
 class Site:
     manifest: Manifest
-    size: int
-    """Crops in the gallery."""
     looks: CameraLooks | None
-    strangers: Features
+    crowd: Crowd
+    usual_sameness: float
 
     @classmethod
     def fit(
         cls, manifest: Manifest, size: int, sample: Candidates, stand_ins: Features | None, correct: bool = True
     ) -> Self:
-        """`stand_ins` are the model's, from `stand_ins.py`. Only probabilities need them."""
+        """`size` counts the gallery's crops. Without the model's `stand_ins`, every probability is too low."""
         looks = CameraLooks.fit(sample.features, sample.cameras) if correct else None
-        strangers = sample.features[spread_over(len(sample), STRANGERS)]
-        return cls(manifest, size, looks, looks.remove(strangers) if looks else strangers)
+        corrected = looks.remove(sample.features) if looks else sample.features
+        usual = usual_sameness(stand_ins) if stand_ins else 0
+        return cls(manifest, looks, Crowd.of(sample, corrected.embeddings, spoilage(corrected, usual), size), usual)
 
     def ask(self, crops: Features, legibility: float = 1) -> Query:
         """One or more crops of one person, as a query."""
@@ -84,23 +86,20 @@ class Site:
         features = Features.join([ranked.query.own, ranked.corrected[ranked.ranking.order[:count]]]).pooled()
         return replace(ranked.query, features=features, probe=self._probe(features))
 
-    def probability(self, ranked: Ranked, nearby: Ranked) -> Floats | None:
-        """In the ranking's order. None if the bundle has no calibration.
+    def evidence(self, ranked: Ranked) -> Evidence:
+        """In the ranking's order. No result's depends on the others, so filters and grouping change nothing."""
+        query, order, distance = ranked.query.own, ranked.ranking.order, ranked.ranking.distance
+        if query is not ranked.query.features:
+            own = rank(query, ranked.corrected, self.manifest.aligned_weight)
+            distance = own.distance[own.order.argsort()][order]
+        nearness = math.sqrt(1 - self.crowd.likeness(query.embeddings[0]))
+        return Evidence(distance / nearness, doubt(query, ranked.corrected, self.usual_sameness)[order])
 
-        `nearby` is the unexpanded query's ranking of its `SHORTLIST` nearest in the whole gallery, with no filter and
-        no grouping. For a plain query, that is `ranked` itself.
-        """
-        if self.manifest.calibration is None:
+    def probability(self, ranked: Ranked) -> Floats | None:
+        """In the ranking's order. None if the bundle has no calibration."""
+        if (curve := self.manifest.calibration) is None:
             return None
-        query, distance = ranked.query, ranked.ranking.distance
-        if query.own is not query.features:
-            own = rank(query.own, ranked.corrected, self.manifest.aligned_weight)
-            distance = own.distance[own.order.argsort()][ranked.ranking.order]
-        sampled = self.stranger_distances(query.own)
-        return probability(self.manifest.calibration, distance, self.size, sampled) * query.legibility
-
-    def stranger_distances(self, query: Features) -> Floats:
-        return rank(query, self.strangers, self.manifest.aligned_weight).distance
+        return probability(curve, self.evidence(ranked), self.crowd.size) * ranked.query.legibility
 
     def corrected(self, features: Features) -> Features:
         return self.looks.remove(features) if self.looks else features

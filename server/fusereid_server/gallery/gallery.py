@@ -13,7 +13,7 @@ from fusereid.schemas import Comparison, Filter, GroupBy, Labelling, Match, Page
 from fusereid.search.alignment import alignment_path
 from fusereid.search.candidates import UNKNOWN, Candidates
 from fusereid.search.ranking import part_cosines
-from fusereid.search.site import SAMPLE, SHORTLIST, Query, Ranked, Site
+from fusereid.search.site import SAMPLE, SHORTLIST, Ranked, Site
 from fusereid_server.gallery.crops import Stored, Upload
 from fusereid_server.gallery.entries import UNLABELLED, Entries
 from fusereid_server.gallery.selection import CROPS_PER_GROUP, groups
@@ -65,12 +65,11 @@ class Gallery(ABC):
         query = site.ask(crops, legibility)
         shortlist = self.shortlist(query.probe, count, options, options.group_by)
         ranked = site.rank(query, shortlist.candidates())
-        nearby = self._nearby(site, query) if options.conditions() or options.group_by else ranked
         if options.expand:
             query = site.expand(ranked, options.expand)
             shortlist = self.shortlist(query.probe, count, options, options.group_by)
             ranked = site.rank(query, shortlist.candidates())
-        columns, order = _distance_columns(site, ranked, nearby), ranked.ranking.order
+        columns, order = _distance_columns(site, ranked), ranked.ranking.order
         if not options.rerank:
             columns["distance"] = columns["global_distance"]
         places = np.argsort(columns["distance"], kind="stable")
@@ -92,15 +91,11 @@ class Gallery(ABC):
         site = self.site()
         query = site.ask(first, legibility)
         ranked = site.rank(query, Candidates.bare(second.as_stored()))
-        columns = _distance_columns(site, ranked, self._nearby(site, query))
         return Comparison(
             model=self.manifest.fingerprint,
             path=[list(cell) for cell in alignment_path(part_cosines(query.features, ranked.corrected)[0].T)],
-            **{name: column.item() for name, column in columns.items()},
+            **{name: column.item() for name, column in _distance_columns(site, ranked).items()},
         )
-
-    def _nearby(self, site: Site, query: Query) -> Ranked:
-        return site.rank(query, self.shortlist(query.probe, SHORTLIST, Filter(), None).candidates())
 
     def site(self, turnover: float = URGENT_TURNOVER) -> Site:
         census = self.census()
@@ -177,8 +172,8 @@ def tally(batches: Iterable[int], erased: Erased) -> int:
     return count
 
 
-def _distance_columns(site: Site, ranked: Ranked, nearby: Ranked) -> dict[str, Floats]:
+def _distance_columns(site: Site, ranked: Ranked) -> dict[str, Floats]:
     """The fields of `Distances`, for each place in a ranking."""
     columns = {name: getattr(ranked.ranking, name) for name in ("distance", "global_distance", "local_distance")}
-    chances = site.probability(ranked, nearby)
+    chances = site.probability(ranked)
     return columns if chances is None else columns | {"match_probability": chances}

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, File
 
 from fusereid.schemas import Comparison, Embedded, Matches, Vectors
+from fusereid.search.legibility import legibility
 from fusereid_server.audit import digest
 from fusereid_server.routes.forms import Caller, Images, Pair, QueryForm, Running
 
@@ -15,7 +16,8 @@ router = APIRouter(tags=["search"])
 def query(form: Annotated[QueryForm, File()], service: Running, caller: Caller) -> Matches:
     """Rank the gallery's crops by how much they look like this person, best first."""
     pictures = form.pictures()
-    results = service.gallery.query(service.embed(pictures, urgent=True), form)
+    features, pixels = service.embed_with_pixels(pictures, urgent=True)
+    results = service.gallery.query(features, form, legibility(pixels))
     images = [digest(picture.data) for picture in pictures]
     details = {"images": images, "camera_id": form.camera_id, "results": len(results)}
     service.audit.record("query", caller, **details, **form.conditions())
@@ -34,5 +36,5 @@ def embed(form: Annotated[Images, File()], service: Running) -> Embedded:
 @router.post("/compare")
 def compare(form: Annotated[Pair, File()], service: Running) -> Comparison:
     """What a query with the first crop would say of the second, and how their parts align."""
-    features = service.embed(form.pictures(), urgent=True)
-    return service.gallery.compare(features[:1], features[1:])
+    features, pixels = service.embed_with_pixels(form.pictures(), urgent=True)
+    return service.gallery.compare(features[:1], features[1:], min(legibility([crop]) for crop in pixels))

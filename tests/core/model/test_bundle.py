@@ -16,7 +16,7 @@ from fusereid.errors import FusereidError
 from fusereid.model.bundle import MANIFEST, MODELS, WEIGHTS, Bundle
 from fusereid.model.embedder import Embedder
 from fusereid.model.imaging import decode
-from fusereid.search.probability import probability
+from fusereid.search.probability import Evidence, probability
 
 CROPS = np.stack([decode(drawn_jpeg(person, person % 3), Bundle.open().manifest.size) for person in range(37)])
 
@@ -54,7 +54,7 @@ def test_a_bundle_of_format_1_opens_with_its_curve_as_it_was():
     old, manifest = json.loads((stored / MANIFEST).read_text()), Bundle.open(stored).manifest
     curve, distances = old["calibration"], np.float32([8, 8.7, 9.5])
     expected = 1 / (1 + np.exp(-curve["intercept"] - curve["slope"] * distances))
-    found = probability(manifest.calibration, distances, curve["gallery_size"], distances[:0])
+    found = probability(manifest.calibration, Evidence(distances, 0), curve["gallery_size"])
     np.testing.assert_allclose(found, expected, atol=1e-4)
     changed = {"format_version", "calibration"}
     assert manifest.model_dump(mode="json", exclude=changed) == {k: v for k, v in old.items() if k not in changed}

@@ -29,6 +29,7 @@ class Trial(NamedTuple):
 
 def trials(
     manifest: Manifest,
+    stand_ins: Features,
     queries: tuple[Features, Labels],
     gallery: tuple[Features, Labels],
     size: int | None = None,
@@ -41,7 +42,7 @@ def trials(
     for _ in range(DRAWS):
         gone = source.permutation(people)[: len(people) // 2]
         rows = np.sort(source.permutation(np.flatnonzero(~np.isin(labels.people, gone)))[:size])
-        kept = LabelledGallery.of(manifest, features[rows], labels[rows], None, correct)
+        kept = LabelledGallery.of(manifest, features[rows], labels[rows], stand_ins, correct)
         present = source.permutation(asked.matchable(kept.labels))[:QUERIES_PER_DRAW]
         absent = source.permutation(np.flatnonzero(np.isin(asked.people, gone)))[: len(present)]
         for row in (*present[: len(absent)], *absent):
@@ -65,7 +66,7 @@ class Outcomes:
         rows = [
             (chances[0], trial.absent, trial.right)
             for trial in tried
-            if (chances := trial.site.probability(trial.ranked, trial.ranked)) is not None
+            if (chances := trial.site.probability(trial.ranked)) is not None
         ]
         return cls(*map(np.array, zip(*rows, strict=True))) if rows else None
 

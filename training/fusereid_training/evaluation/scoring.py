@@ -13,6 +13,7 @@ from fusereid.model.embedder import Embedder
 from fusereid.model.features import Features
 from fusereid.model.imaging import Size, keep_top
 from fusereid.search.ranking import MAX_TOP_K
+from fusereid.search.stand_ins import stand_ins
 from fusereid.terminal.console import console, progress_bar
 from fusereid_training.evaluation.metrics import Labels, Placing, summarise
 from fusereid_training.evaluation.open_set import Outcomes, trials
@@ -28,6 +29,7 @@ class Evaluation:
     """A split, embedded. It holds only the queries that have a match in another camera."""
 
     manifest: Manifest
+    stand_ins: Features
     split: Split
     queries: tuple[Features, Labels]
     gallery: tuple[Features, Labels]
@@ -46,11 +48,12 @@ class Evaluation:
         split = Split([split.queries[row] for row in rows], split.gallery)
         queries = _embed(split.queries, embedder, manifest.size, top), query_labels[rows]
         gallery = _embed(split.gallery, embedder, manifest.size, 1), gallery_labels
-        return cls(manifest, split, queries, gallery, correct)
+        return cls(manifest, stand_ins(embedder, manifest.size), split, queries, gallery, correct)
 
     def placings(self, expand: int = 0) -> Placings:
         """For each query: without and with the re-rank, and with expansion if asked."""
-        gallery, (queries, labels) = LabelledGallery.of(self.manifest, *self.gallery, None, self.correct), self.queries
+        gallery = LabelledGallery.of(self.manifest, *self.gallery, self.stand_ins, self.correct)
+        queries, labels = self.queries
 
         def ask(row: int) -> list[Placing]:
             answer = gallery.search(gallery.site.ask(queries[row : row + 1]), MAX_TOP_K)
@@ -70,7 +73,7 @@ class Evaluation:
         """By the size of the gallery. Empty if the bundle has no calibration."""
         sizes = {"whole gallery": None, f"{SMALL_GALLERY} crops": SMALL_GALLERY}
         found = {
-            name: Outcomes.of(trials(self.manifest, self.queries, self.gallery, size, self.correct))
+            name: Outcomes.of(trials(self.manifest, self.stand_ins, self.queries, self.gallery, size, self.correct))
             for name, size in sizes.items()
             if (size or 0) < len(self.split.gallery)
         }

@@ -36,7 +36,7 @@ class LabelledGallery:
 
     @classmethod
     def of(
-        cls, manifest: Manifest, features: Features, labels: Labels, stand_ins: Features | None, correct: bool = True
+        cls, manifest: Manifest, features: Features, labels: Labels, stand_ins: Features, correct: bool = True
     ) -> Self:
         crops = Candidates.bare(features, labels.cameras)
         sample = crops[spread_over(len(crops), SAMPLE)]

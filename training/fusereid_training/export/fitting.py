@@ -1,5 +1,7 @@
 """Fitting the re-rank weight and the probability curve, on people whom the network never trained on."""
 
+from collections import defaultdict
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
@@ -9,9 +11,11 @@ from fusereid.model.calibration import Calibration
 from fusereid.model.embedder import Embedder
 from fusereid.model.features import Features, Integers
 from fusereid.model.imaging import Pixels, keep_top
-from fusereid.search.probability import median
+from fusereid.search.candidates import Candidates
+from fusereid.search.probability import Evidence, log_odds
 from fusereid.search.ranking import rank
 from fusereid.search.site import spread_over
+from fusereid.search.stand_ins import stand_ins
 from fusereid_training.evaluation.metrics import Labels, score
 from fusereid_training.evaluation.open_set import trials
 from fusereid_training.evaluation.searching import LabelledGallery
@@ -20,12 +24,16 @@ WEIGHTS = (2.0, 4.0, 8.0)
 """A few dozen held-out people can favour 0 or 16, which do worse on others."""
 MOST_QUERIES = 300
 CUT = 0.7
+STRANGERS = 96
+FIRST_GUESS = (20, -30)
+CAUTION = 1.5
+"""A wrong result weighs this much more than a right one: sites have more lookalikes than a few dozen people do."""
 RIDGE = 5e-4
 """Keeps the curve's slope finite when no trial goes wrong."""
 
 
 def fit_ranking(
-    manifest: Manifest, embedder: Embedder, pixels: Pixels, labels: Labels, sites: Integers, guessed: bool
+    manifest: Manifest, embedder: Embedder, pixels: Pixels, labels: Labels, sources: Integers, guessed: bool
 ) -> Manifest:
     """`pixels` are the held-out crops, among distractors labelled `NOBODY`.
 
@@ -35,10 +43,11 @@ def fit_ranking(
     if not len(rows):
         return manifest
     features, rows = embedder.embed(pixels), rows[spread_over(len(rows), MOST_QUERIES)]
+    drawn = stand_ins(embedder, manifest.size)
     if not guessed:
         cut = embedder.embed(pixels[rows], lambda crop: keep_top(crop, CUT))
-        manifest = _weigh(LabelledGallery.of(manifest, features, labels, None), (features[rows], cut), labels[rows])
-    return manifest.model_copy(update={"calibration": _calibrate(manifest, features, labels, sites)})
+        manifest = _weigh(LabelledGallery.of(manifest, features, labels, drawn), (features[rows], cut), labels[rows])
+    return manifest.model_copy(update={"calibration": _calibrate(manifest, drawn, features, labels, sources)})
 
 
 def _weigh(gallery: LabelledGallery, queries: tuple[Features, Features], labels: Labels) -> Manifest:
@@ -64,27 +73,36 @@ def _distances(queries: Features, gallery: Features) -> np.ndarray:
     return distances
 
 
-def _calibrate(manifest: Manifest, features: Features, labels: Labels, sites: Integers) -> Calibration | None:
+def _calibrate(
+    manifest: Manifest, drawn: Features, features: Features, labels: Labels, sources: Integers
+) -> Calibration | None:
     """Fitted on top results, with half of the queries of someone who is not in the gallery.
 
-    Each site is a gallery of its own: another's crops are too unlike its people to count as rivals.
+    Each source is a gallery of its own: another's crops are too unlike its people to count as rivals.
     """
-    sizes = np.bincount(sites)
-    tried, strangers = [], []
-    for site in np.unique(sites[labels.matchable(labels)]):
-        crops = features[np.flatnonzero(sites == site)], labels[sites == site]
-        for trial in trials(manifest, crops, crops):
-            strangers.append(median(trial.site.stranger_distances(trial.ranked.query.own)))
-            tried.append((trial.ranked.ranking.distance[0] / strangers[-1], sizes[site] / sizes.max(), trial.right))
-    shares, fullness, right = np.array(tried, np.float64).reshape(-1, 3).T
-    if not right.any():
+    tried: dict[float, list[tuple[float, float, bool]]] = defaultdict(list)  # By the gallery's size.
+    strangers = []
+    for source in np.unique(sources[labels.matchable(labels)]):
+        crops = features[np.flatnonzero(sources == source)], labels[sources == source]
+        others = Candidates.bare(crops[0][spread_over(len(crops[0]), STRANGERS)])
+        for site, ranked, _, right in trials(manifest, drawn, crops, crops):
+            strangers.append(np.median(site.rank(ranked.query, others).ranking.distance))
+            distance, doubt = site.evidence(ranked)
+            tried[site.crowd.size].append((distance[0], doubt[0], right))
+    galleries = {size: np.array(rows, np.float64).T for size, rows in tried.items()}
+    if not any(right.any() for *_, right in galleries.values()):
         return None
+    fixed = {"gallery_size": round(max(galleries)), "stranger": float(np.mean(strangers))}
 
-    def loss(curve: NDArray[np.float64]) -> float:
-        odds = curve[0] + curve[1] * shares - np.log(fullness)
-        return float((np.logaddexp(0, odds) - right * odds).sum() + RIDGE * curve[1] ** 2)
+    def curve(line: NDArray[np.float64]) -> Calibration:
+        return Calibration.model_validate({"intercept": line[0], "slope": line[1], **fixed})
 
-    intercept, slope = minimize(loss, np.zeros(2)).x
-    if slope >= 0:  # Nearer crops were no likelier to be right.
-        return None
-    return Calibration(intercept=intercept, slope=slope, gallery_size=sizes.max(), stranger=np.mean(strangers))
+    def loss(line: NDArray[np.float64]) -> float:
+        total = RIDGE * line[1] ** 2
+        for size, (distance, doubt, right) in galleries.items():
+            odds = log_odds(curve(line), Evidence(distance, doubt), size)
+            total += np.where(right, np.logaddexp(0, -odds), CAUTION * np.logaddexp(0, odds)).sum()
+        return float(total)
+
+    fitted = curve(minimize(loss, FIRST_GUESS, method="Nelder-Mead").x)
+    return fitted if fitted.slope < 0 else None  # Or else nearer crops were no likelier to be right.

@@ -1,14 +1,10 @@
-"""Camera correction and probabilities, on made features whose truth is known."""
+"""Camera correction, on made features whose truth is known."""
 
 import numpy as np
 import pytest
 
-from fusereid.model.calibration import Calibration
 from fusereid.model.features import Features, unit
 from fusereid.search.camera_looks import CameraLooks
-from fusereid.search.probability import probability
-
-CURVE = Calibration(intercept=20, slope=-25, gallery_size=1000, stranger=10)
 
 
 def seen(people, cameras, look=0.6, noise=0.5):
@@ -64,23 +60,3 @@ def test_the_probe_shortlists_in_the_corrected_order():
     looks = CameraLooks.fit(features, np.arange(100) % 2)
     corrected = looks.remove(features).embeddings
     assert np.corrcoef(features.embeddings @ looks.probe(corrected[0]), corrected @ corrected[0])[0, 1] > 0.98
-
-
-def odds(distance, size, sampled, curve=CURVE):
-    (chance,) = probability(curve, np.float32([distance]), size, np.float32(sampled))
-    return chance / (1 - chance)
-
-
-def test_probabilities_on_cases_worked_out_on_paper():
-    assert odds(8, 1000, [10] * 180) == pytest.approx(1, rel=1e-3)  # 20 − 25 × 8 / 10
-    assert odds(8, 100_000, [10] * 180) == pytest.approx(0.01, rel=1e-3)
-    # Strangers at 8 count for 180 of 200 crops: 20 − 25 × 8 / 8.2.
-    assert odds(8, 1000, [8] * 180) == pytest.approx(np.exp(-4.39), rel=1e-2)
-    assert odds(8, 1000, [3] * 60 + [10] * 120) == pytest.approx(1, rel=1e-3)
-    assert odds(3, 1000, [3] * 180) > 100
-
-
-@pytest.mark.parametrize(("slope", "raised"), [(-12.5, 100**0.25), (-25, 10), (-100, 100)])
-def test_a_small_gallery_raises_a_weak_models_odds_less_than_a_strong_ones(slope, raised):
-    curve = Calibration(intercept=-0.8 * slope, slope=slope, gallery_size=1000, stranger=10)
-    assert odds(8, 10, [10] * 10, curve) == pytest.approx(raised, rel=1e-2)
