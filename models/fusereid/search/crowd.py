@@ -46,17 +46,19 @@ class Crowd:
         nearest = np.sort(cosines[np.ix_(first, first)])[:, -2::-1][:, LOOKALIKES]
         return cls(embeddings[first], float(np.median(nearest.mean(1))) if nearest.size else 1, size)
 
-    def likeness(self, query: Floats) -> float:
+    def likeness(self, query: Floats, spoilage: float) -> float:
         """The cosine to expect between this query and a stranger.
 
-        It is that of the median stranger, and more if the query's lookalikes are nearer than is usual here.
+        It is that of the median stranger, and more if the query's lookalikes are nearer than is usual here. The query's
+        `spoilage` is doubted elsewhere, so that much of the median is left out.
         """
         cosines = np.sort(self.embeddings @ query)[::-1]
         strangers, lookalikes = cosines[STRANGERS], cosines[LOOKALIKES]
         if not len(strangers):
             return 0
         excess = max(0, lookalikes.mean() - self.lookalikes) if len(lookalikes) else 0
-        likeness = min(1, float(strangers[len(strangers) // 2] + LOOKALIKE_WEIGHT * excess))
+        median = max(0, strangers[len(strangers) // 2] - max(0, spoilage))
+        likeness = min(1, float(median + LOOKALIKE_WEIGHT * excess))
         return likeness * len(strangers) / (len(strangers) + PRIOR_PEOPLE)
 
 

@@ -92,8 +92,8 @@ class Site:
         if query is not ranked.query.features:
             own = rank(query, ranked.corrected, self.manifest.aligned_weight)
             distance = own.distance[own.order.argsort()][order]
-        nearness = math.sqrt(1 - self.crowd.likeness(query.embeddings[0]))
-        return Evidence(distance / nearness, doubt(query, ranked.corrected, self.usual_sameness)[order])
+        likeness = self.crowd.likeness(query.embeddings[0], spoilage(query, self.usual_sameness)[0])
+        return Evidence(distance / math.sqrt(1 - likeness), doubt(query, ranked.corrected, self.usual_sameness)[order])
 
     def probability(self, ranked: Ranked) -> Floats | None:
         """In the ranking's order. None if the bundle has no calibration."""

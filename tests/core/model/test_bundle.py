@@ -14,6 +14,7 @@ import pytest
 from fusereid.datasets.drawn import drawn_jpeg
 from fusereid.errors import FusereidError
 from fusereid.model.bundle import MANIFEST, MODELS, WEIGHTS, Bundle
+from fusereid.model.calibration import USUAL_DOUBT
 from fusereid.model.embedder import Embedder
 from fusereid.model.imaging import decode
 from fusereid.search.probability import Evidence, probability
@@ -54,7 +55,7 @@ def test_a_bundle_of_format_1_opens_with_its_curve_as_it_was():
     old, manifest = json.loads((stored / MANIFEST).read_text()), Bundle.open(stored).manifest
     curve, distances = old["calibration"], np.float32([8, 8.7, 9.5])
     expected = 1 / (1 + np.exp(-curve["intercept"] - curve["slope"] * distances))
-    found = probability(manifest.calibration, Evidence(distances, 0), curve["gallery_size"])
+    found = probability(manifest.calibration, Evidence(distances, USUAL_DOUBT), curve["gallery_size"])
     np.testing.assert_allclose(found, expected, atol=1e-4)
     changed = {"format_version", "calibration"}
     assert manifest.model_dump(mode="json", exclude=changed) == {k: v for k, v in old.items() if k not in changed}
@@ -63,6 +64,7 @@ def test_a_bundle_of_format_1_opens_with_its_curve_as_it_was():
 def test_a_bundle_of_format_2_opens_as_it_was():
     stored = Path(__file__).with_name("formats") / "bundle-2"
     old = json.loads((stored / MANIFEST).read_text())
+    old["calibration"] |= {"revision": 2, "intercept": pytest.approx(22.887 + 0.02 * 30.197, abs=1e-3)}
     assert Bundle.open(stored).manifest.model_dump(mode="json") == old | {"format_version": 3}
 
 

@@ -14,7 +14,7 @@ from fusereid.search.flaws import doubt, sameness
 from fusereid.search.legibility import legibility
 from fusereid.search.probability import Evidence, log_odds
 
-CURVE = Calibration(intercept=20, slope=-25, gallery_size=10_000, stranger=10)
+CURVE = Calibration(revision=2, intercept=20, slope=-25, gallery_size=10_000, stranger=10)
 AXES = np.eye(64, dtype=np.float32)
 
 
@@ -38,6 +38,12 @@ def test_the_odds(distance, doubted, size, expected):
 def test_a_small_gallery_raises_a_weak_models_odds_less_than_a_strong_ones(slope, raised):
     curve = CURVE.model_copy(update={"intercept": -0.8 * slope, "slope": slope})
     assert np.exp(log_odds(curve, Evidence(8, 0), 100)) == pytest.approx(raised)
+
+
+def test_a_released_curve_is_moved_out_by_the_usual_doubt_once():
+    restated = Calibration.model_validate(CURVE.model_dump(exclude={"revision"}))
+    assert log_odds(restated, Evidence(8, 0.02), 10_000) == pytest.approx(0)
+    assert Calibration.model_validate_json(restated.model_dump_json()) == restated
 
 
 def crops(*parts):
@@ -80,14 +86,15 @@ def test_a_persons_frames_add_little_to_the_size_and_a_lone_crop_stands_for_thos
 
 
 def test_likeness_is_the_median_strangers_and_more_among_lookalikes():
-    assert crowd(AXES[:0]).likeness(AXES[0]) == crowd(AXES[[0] * 50]).likeness(AXES[0]) == 0
+    assert crowd(AXES[:0]).likeness(AXES[0], 0) == crowd(AXES[[0] * 50]).likeness(AXES[0], 0) == 0
     # Strangers at 0.5. The ten that count are believed as 10 of 12.
     alike = unit(AXES[:12] + AXES[63])
-    assert crowd(alike).likeness(unit(AXES[20] + AXES[63])) == pytest.approx(0.5 * 10 / 12, abs=1e-5)
+    assert crowd(alike).likeness(unit(AXES[20] + AXES[63]), 0) == pytest.approx(0.5 * 10 / 12, abs=1e-5)
+    assert crowd(alike).likeness(unit(AXES[20] + AXES[63]), 0.2) == pytest.approx(0.3 * 10 / 12, abs=1e-5)
     # Fifteen of 60 lie at 0.5, so the lookalikes' mean is 0.25, where it is usually 0.
     mixed = crowd(unit(AXES[:60] + AXES[63] * (np.arange(60) < 15)[:, None]))
-    assert mixed.likeness(unit(AXES[61] + AXES[63])) == pytest.approx(2 * 0.25 * 58 / 60, abs=1e-5)
-    assert mixed.likeness(AXES[61]) == 0
+    assert mixed.likeness(unit(AXES[61] + AXES[63]), 0) == pytest.approx(2 * 0.25 * 58 / 60, abs=1e-5)
+    assert mixed.likeness(AXES[61], 0) == 0
 
 
 def test_several_crops_are_as_legible_as_the_best():

@@ -92,10 +92,10 @@ def _calibrate(
     galleries = {size: np.array(rows, np.float64).T for size, rows in tried.items()}
     if not any(right.any() for *_, right in galleries.values()):
         return None
-    fixed = {"gallery_size": round(max(galleries)), "stranger": float(np.mean(strangers))}
+    largest, stranger = round(max(galleries)), float(np.mean(strangers))
 
     def curve(line: NDArray[np.float64]) -> Calibration:
-        return Calibration.model_validate({"intercept": line[0], "slope": line[1], **fixed})
+        return Calibration(revision=2, intercept=line[0], slope=line[1], gallery_size=largest, stranger=stranger)
 
     def loss(line: NDArray[np.float64]) -> float:
         total = RIDGE * line[1] ** 2
