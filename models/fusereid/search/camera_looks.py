@@ -50,7 +50,7 @@ class CameraLooks:
 
     def remove(self, features: Features) -> Features:
         parts = _damped(features.parts.swapaxes(0, 1), self.parts).swapaxes(0, 1)
-        return Features(unit(_damped(features.embeddings, self.embeddings[0])), unit(np.ascontiguousarray(parts)))
+        return Features(unit(_damped(features.embeddings, self.embeddings[0])), unit(parts))
 
     def probe(self, corrected: Floats) -> Floats:
         """What to search uncorrected embeddings with, to find those nearest to `corrected` once they are corrected."""
@@ -78,4 +78,7 @@ def _directions(vectors: list[Floats], weights: list[Floats]) -> Floats:
 
 
 def _damped(vectors: Floats, directions: Floats) -> Floats:
-    return vectors - vectors @ directions.swapaxes(-1, -2) @ directions
+    """The result is laid out in memory as `vectors` are, which spares each query a copy of its shortlist."""
+    looks = np.matmul(vectors @ directions.swapaxes(-1, -2), directions, out=np.empty_like(vectors))
+    damped: Floats = np.subtract(vectors, looks, out=looks)
+    return damped

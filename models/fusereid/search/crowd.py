@@ -10,6 +10,8 @@ from fusereid.model.features import Floats, Integers
 from fusereid.search.camera_looks import SAME_PERSON
 from fusereid.search.candidates import UNKNOWN, Candidates
 
+MOST_PEOPLE = 512
+"""Every query is compared with each of them."""
 STRICTNESS = 0.7
 """Spoilt strangers are alike, so two spoilt crops need a higher cosine to count as one person."""
 STRANGERS, LOOKALIKES = slice(2, None), slice(5, 25)
@@ -39,7 +41,8 @@ class Crowd:
         labelled = sample.people != UNKNOWN
         same = np.where(labelled & labelled[:, None], _shared(sample.people), alike | _shared(sample.sightings))
         np.fill_diagonal(same, False)
-        first, company = ~np.tril(same).any(1), same.sum(1)
+        first, company = np.flatnonzero(~np.tril(same).any(1)), same.sum(1)
+        first = np.random.default_rng(0).permutation(first)[:MOST_PEOPLE]
         # Each sampled crop stands for those passed over, unless its company shows that they are the same person.
         most = np.where(company, CROPS_PER_PERSON / (1 + company), np.inf)
         size = float(np.minimum(crops / max(1, len(sample)), most).sum())

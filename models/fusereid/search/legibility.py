@@ -1,14 +1,15 @@
 """Whether a picture shows enough to be judged at all."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
-from PIL import Image
 
+from fusereid.model.features import Floats
 from fusereid.model.imaging import Pixels
 
-GRID = (16, 16)
-"""Coarse enough that noise and the grain of a floor average out."""
+CELLS = 16
+"""Across and down: few enough that noise and the grain of a floor average out."""
 EMPTY, CLEAR = 3, 6
 """Detail, in levels of 255. Blanks and slivers have under 1, and ordinary crops about 20."""
 
@@ -20,5 +21,14 @@ def legibility(crops: Sequence[Pixels] | Pixels) -> float:
 
 def _detail(crop: Pixels) -> float:
     """How far the picture departs from an even gradient, across or down, whichever is less."""
-    cells = np.asarray(Image.fromarray(crop).resize(GRID, Image.Resampling.BOX), np.float32)
-    return min(float(np.abs(np.diff(cells, 2, axis)).mean()) for axis in (0, 1))
+    height, width, _ = crop.shape
+    rows = _averages(height) @ crop.reshape(height, -1).astype(np.float32)
+    cells = _averages(width) @ rows.reshape(CELLS, width, -1)
+    return min(float(np.abs(each[2:] + each[:-2] - 2 * each[1:-1]).mean()) for each in (cells, cells.swapaxes(0, 1)))
+
+
+@cache
+def _averages(length: int) -> Floats:
+    """[cells, length]: the matrix that averages a line of pixels into cells. Resizing takes several times as long."""
+    weights: Floats = np.eye(CELLS, dtype=np.float32).repeat(length, 1).reshape(CELLS, length, CELLS).sum(2) / length
+    return weights
