@@ -20,7 +20,9 @@ EVEN = 0.1
 def sameness(parts: Floats) -> Floats:
     """For each crop, the mean cosine between two of its own parts. It is zero for a model with one part."""
     count, total = parts.shape[1], np.einsum("npd->nd", parts)
-    cosines: Floats = (np.einsum("nd,nd->n", total, total) - count) / max(1, count * (count - 1))
+    if count == 1:
+        return np.zeros(len(parts), np.float32)
+    cosines: Floats = (np.einsum("nd,nd->n", total, total) - count) / (count * (count - 1))
     return cosines
 
 

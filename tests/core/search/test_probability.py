@@ -10,7 +10,7 @@ from fusereid.model.calibration import Calibration
 from fusereid.model.features import Features, unit
 from fusereid.search.candidates import Candidates
 from fusereid.search.crowd import Crowd
-from fusereid.search.flaws import doubt, sameness
+from fusereid.search.flaws import doubt, sameness, usual_sameness
 from fusereid.search.legibility import legibility
 from fusereid.search.probability import Evidence, log_odds
 
@@ -56,7 +56,11 @@ def test_what_lies_on_every_part_or_makes_only_some_parts_match_is_doubted():
     # Half of the pair is tinted: 0.85 × 0.25. The matching parts' cosines are 0, 0, 1 and 1: 0.5 × (0.5 − 0.1).
     assert doubt(crops(clean), crops(clean, tinted, half), 0) == pytest.approx([0, 0.2125, 0.2], abs=1e-6)
     assert doubt(crops(tinted), crops(tinted), 0.5) == pytest.approx([0], abs=1e-6)
-    assert doubt(crops(clean[:1]), crops(clean[:1]), 0) == pytest.approx([0], abs=1e-6)
+
+
+def test_a_model_without_parts_doubts_nothing():
+    features = Features(AXES[:3], np.ones((3, 1, 1), np.float32))
+    assert doubt(features[:1], features, usual_sameness(features)).tolist() == [0, 0, 0]
 
 
 def crowd(embeddings, spoilage=0, gallery=None, **known):
