@@ -16,7 +16,7 @@ import numpy as np
 
 from fusereid.datasets.crop import Crop
 from fusereid.datasets.folders import find_split
-from fusereid.search.ranking import MAX_TOP_K
+from fusereid.schemas import MAX_TOP_K
 from fusereid_client import Client
 from fusereid_training.evaluation.metrics import Labels, score
 from harness import Server, post

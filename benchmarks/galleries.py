@@ -81,8 +81,8 @@ def made_gallery(market: Path, work: Path, size: int) -> Path:
 class GivenFeatures(Model):
     """The shipped model, but for taking features in place of a picture. It leaves the search alone to be timed."""
 
-    def embed(self, pictures: Sequence[Picture], urgent: bool = False) -> Features:
-        return pictures[0].data
+    def study(self, pictures: Sequence[Picture]) -> tuple[Features, list[float]]:
+        return pictures[0].data, [1]
 
 
 def opened(location: Path | str, exact_up_to: int = EXACT_UP_TO) -> closing[Gallery]:

@@ -45,7 +45,7 @@ class MadeModel:
     """Any other image gets random features, which are the same each time."""
 
     def __init__(self, bundle):
-        self.manifest, self.embedded = bundle.manifest, 0
+        self.manifest, self.embedded, self.stand_ins = bundle.manifest, 0, None
         self.embedder = SimpleNamespace(
             batch_size=4, workers=1, embed=lambda crops, _: self.see([c.image for c in crops])
         )
@@ -53,8 +53,11 @@ class MadeModel:
     def close(self):
         pass
 
-    def embed(self, pictures, urgent=False):
+    def embed(self, pictures):
         return self.see([picture.data for picture in pictures])
+
+    def study(self, pictures):
+        return self.embed(pictures), [1] * len(pictures)
 
     def see(self, images):
         self.embedded += len(images)

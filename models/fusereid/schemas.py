@@ -15,12 +15,12 @@ from pydantic import (
 )
 
 from fusereid.labels import Camera, Label, Name, OptionalLabel
-from fusereid.search.ranking import MAX_TOP_K
 from fusereid.times import parse_time
 
 MAX_IMAGES = 256
 """In one request."""
 MAX_REQUEST_BYTES = 64 * 2**20
+MAX_TOP_K = 1000
 MAX_REQUEST_PIXELS = 128_000_000
 
 

@@ -7,8 +7,6 @@ import numpy as np
 from fusereid.model.features import Features, Floats, Integers
 from fusereid.search.alignment import aligned_distance, chord
 
-MAX_TOP_K = 1000
-
 
 @dataclass(frozen=True)
 class Ranking:

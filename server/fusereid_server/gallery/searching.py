@@ -37,23 +37,22 @@ class Searcher:
             raise Invalid("min_probability needs a calibrated model, and this one has no calibration")
         site, wanted, by = self.site(), selection_of(options), options.group_by
         count = max(SHORTLIST, options.top_k * (CROPS_PER_GROUP if by else 1))
-        query = site.ask(self.model.embed(pictures, urgent=True))
-        headers, ranked = self._rank(site, query, count, wanted, by)
-        nearby = self._rank(site, query)[1] if wanted or by else ranked
+        features, legibility = self.model.study(pictures)
+        headers, ranked = self._rank(site, site.ask(features, max(legibility)), count, wanted, by)
         if options.expand:
             headers, ranked = self._rank(site, site.expand(ranked, options.expand), count, wanted, by)
-        results = self._matches(headers[ranked.ranking.order], _distances(site, ranked, nearby), options)
+        results = self._matches(headers[ranked.ranking.order], _distances(site, ranked), options)
         return Matches(model=self.space.fingerprint, results=results)
 
     def compare(self, pictures: Sequence[Picture]) -> Comparison:
         """What a query with the first crop would say of the second."""
-        site, features = self.site(), self.model.embed(pictures, urgent=True)
-        query = site.ask(features[:1])
+        site, (features, legibility) = self.site(), self.model.study(pictures)
+        query = site.ask(features[:1], min(legibility))
         ranked = site.rank(query, Candidates.bare(features[1:].as_stored()))
         return Comparison(
             model=self.space.fingerprint,
             path=[list(cell) for cell in alignment_path(part_cosines(query.features, ranked.corrected)[0].T)],
-            **{name: column.item() for name, column in _distances(site, ranked, self._rank(site, query)[1]).items()},
+            **{name: column.item() for name, column in _distances(site, ranked).items()},
         )
 
     def site(self, turnover: float = URGENT_TURNOVER) -> Site:
@@ -67,7 +66,8 @@ class Searcher:
             with self._looking:
                 if (site := current()) is None:
                     sample = self._candidates(self.store.vectors(self.space, self.store.sample(SAMPLE)))
-                    site = Site.fit(self.model.manifest, census.crops, sample, None, self._camera_correction)
+                    manifest, stand_ins = self.model.manifest, self.model.stand_ins
+                    site = Site.fit(manifest, census.crops, sample, stand_ins, self._camera_correction)
                     self._site = site, census.changes
         return site
 
@@ -76,7 +76,7 @@ class Searcher:
             self.site(SITE_TURNOVER)
 
     def _rank(
-        self, site: Site, query: Query, count: int = SHORTLIST, wanted: Selection = (), by: GroupBy | None = None
+        self, site: Site, query: Query, count: int, wanted: Selection, by: GroupBy | None
     ) -> tuple[Headers, Ranked]:
         shortlist = self.store.nearest(self.space, query.probe, count, wanted, by)
         return shortlist.headers, site.rank(query, self._candidates(shortlist))
@@ -107,8 +107,8 @@ class Searcher:
         ]
 
 
-def _distances(site: Site, ranked: Ranked, nearby: Ranked) -> dict[str, Floats]:
+def _distances(site: Site, ranked: Ranked) -> dict[str, Floats]:
     """The fields of `Distances`, for each place in a ranking."""
     columns = {name: getattr(ranked.ranking, name) for name in ("distance", "global_distance", "local_distance")}
-    chances = site.probability(ranked, nearby)
+    chances = site.probability(ranked)
     return columns if chances is None else columns | {"match_probability": chances}

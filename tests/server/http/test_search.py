@@ -95,7 +95,9 @@ def test_several_crops_are_one_query(site, http):
 def test_min_probability_cuts_the_list(site):
     results = site()
     between = (results[2]["match_probability"] + results[3]["match_probability"]) / 2
-    assert site(min_probability=between) == results[:3]
+    likely = [result for result in site(top_k=1000) if result["match_probability"] >= between]
+    assert 0 < len(likely) < len(site(top_k=1000))
+    assert site(min_probability=between) == likely[:10]
 
 
 def test_someone_who_is_not_there_gets_no_confident_match(site):
