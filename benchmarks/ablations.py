@@ -28,6 +28,7 @@ ROWS = [
     *((f"Inv + AFF, P = {parts}", f"parts = {parts}", "", "") for parts in (2, 4, 8)),
 ]
 RECIPE = """
+base = "plain"
 [network]
 backbone = "resnet18.tv_in1k"
 height = 128

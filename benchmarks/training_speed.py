@@ -19,7 +19,7 @@ from fusereid_training.evaluation.metrics import Labels
 from fusereid_training.export.weights import load_network
 from fusereid_training.loop import trainer
 from fusereid_training.loop.precision import prepare_torch
-from fusereid_training.recipe import Recipe
+from fusereid_training.recipe import Recipe, load_recipe
 from fusereid_training.tasks.adaptation.self_training import SelfTraining
 from fusereid_training.tasks.supervised import Supervised
 
@@ -44,16 +44,17 @@ def plain(task: Supervised) -> float:
     def step() -> None:
         rows = task.batches.draw()
         outputs = network(torch.from_numpy(task.pixels[rows]))
-        sum(task.loss(network, outputs, torch.from_numpy(task.labels.people[rows])).values()).backward()
+        people, spans = torch.from_numpy(task.labels.people[rows]), torch.tensor([[0.0, 1.0]])
+        sum(task.loss(network, outputs, people, spans).values()).backward()
         optimiser.step()
         optimiser.zero_grad()
 
     return rate(step)
 
 
-def ours(task: trainer.Task) -> float:
+def ours(task: trainer.Task, progress: float = 0.9) -> float:
     optimisers = trainer._optimisers(task, RECIPE.schedule)
-    return rate(lambda: trainer._step(task.train(), task, optimisers, 0.5, 1e-4))
+    return rate(lambda: trainer._step(task.train(), task, optimisers, progress, 1e-4))
 
 
 def main(folder: Path) -> None:
@@ -63,8 +64,10 @@ def main(folder: Path) -> None:
     baseline = plain(Supervised(load_network(bundle), pixels, labels, RECIPE))
     prepare_torch(0)
     training = ours(Supervised(load_network(bundle), pixels, labels, RECIPE))
-    adapting = ours(SelfTraining(load_network(bundle), pixels, labels.cameras, RECIPE))
+    early = ours(Supervised(load_network(bundle), pixels, labels, RECIPE), progress=0)
+    adapting = ours(SelfTraining(load_network(bundle), pixels, labels.cameras, load_recipe("adapt")))
     print(f"training: {training:.0f} crops/s, {training / baseline:.2f} times a plain loop's {baseline:.0f}")
+    print(f"training, before crops are enlarged: {early:.0f} crops/s")
     print(f"adapting: {adapting:.0f} crops/s")
 
 

@@ -11,6 +11,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 TINY_RECIPE = """
+base = "plain"
+
 [network]
 backbone = "resnet10t"
 pretrained = false

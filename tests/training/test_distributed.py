@@ -43,7 +43,7 @@ def test_both_ranks_end_with_the_same_weights_and_memory_and_one_bundle(command,
         )
         arguments = [LAUNCHER, "--source", sources[0], "--target", site]
     else:
-        recipe.write_text("[schedule]\nepochs = 3\nhead_rate = 1")
+        recipe.write_text('base = "plain"\n[schedule]\nepochs = 3\nhead_rate = 1')
         arguments = ["fusereid", "adapt", site, "--model", tiny.folder]
     (tmp_path / "watcher.py").write_text(WATCHER)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]

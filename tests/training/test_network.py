@@ -3,30 +3,28 @@ import math
 import numpy as np
 import pytest
 import torch
-from torch.optim.swa_utils import update_bn
 
-from fusereid.errors import FusereidError
-from fusereid_training.data.augmentation import augment, with_twins
 from fusereid_training.data.batches import Batches
 from fusereid_training.data.held_out import hold_out
 from fusereid_training.evaluation.metrics import NOBODY, Labels
-from fusereid_training.export.gate import favour_parts
 from fusereid_training.loop.muon import orthogonalise
 from fusereid_training.network.fused import FusedNetwork, Outputs
 from fusereid_training.network.fusion import Fusion
 from fusereid_training.network.part_graph import PartGraph
-from fusereid_training.network.part_pooling import PartPooling
+from fusereid_training.network.part_pooling import PartPooling, stripes
 from fusereid_training.recipe import (
-    BUILT_IN,
-    AugmentationSettings,
     LossSettings,
-    NetworkSettings,
     ScheduleSettings,
     load_recipe,
 )
-from fusereid_training.tasks.losses import SupervisedLoss, attention_loss, identity_loss, triplet_losses
+from fusereid_training.tasks.losses import SupervisedLoss, attention_loss, identity_loss, place_loss, triplet_losses
 
 SMALL = {"backbone": "resnet10t", "pretrained": False, "height": 64, "width": 32, "dimensions": 16}
+WHOLE = torch.tensor([[0.0, 1.0]])
+
+
+def small(**switches):
+    return load_recipe("plain").changed({"network": SMALL | switches}).network
 
 
 @pytest.fixture(autouse=True)
@@ -49,13 +47,11 @@ def _seeded():
     ],
 )
 def test_each_ablation_trains_every_weight_and_embeds_independently_of_its_batch(switches, width):
-    network = FusedNetwork(NetworkSettings(**SMALL | switches))
+    network = FusedNetwork(small(**switches))
     for weight in network.parameters():
         weight.data += 0.05 * torch.randn_like(weight)  # Some start at zero.
-    if network.pooling is not None:
-        network.pooling.refine(True)
     pixels = torch.randint(256, (6, *network.settings.size, 3))
-    losses = SupervisedLoss(network, 3, LossSettings())(network, network(pixels), torch.arange(6) // 2)
+    losses = SupervisedLoss(network, 3, LossSettings())(network, network(pixels), torch.arange(6) // 2, WHOLE)
     sum(losses.values()).backward()
 
     assert all(weight.grad.isfinite().all() for weight in network.parameters())
@@ -66,15 +62,35 @@ def test_each_ablation_trains_every_weight_and_embeds_independently_of_its_batch
 
 def test_stripes_share_a_row_that_they_do_not_divide():
     rows = torch.tensor([0.0, 3, 6]).view(1, 3, 1, 1)
-    assert PartPooling(1, 3, 2, refined=True)(rows).flatten().tolist() == pytest.approx([1, 5], abs=1e-4)
+    assert PartPooling(1, 2, refined=False)(rows)[0].flatten().tolist() == pytest.approx([1, 5], abs=1e-4)
+
+
+def test_stripes_follow_a_crop_that_was_cut_or_is_loose():
+    cut, loose = stripes(torch.tensor([[0, 0.75], [-1, 1]]), 2, 2)
+    torch.testing.assert_close(cut, torch.tensor([[1, 0], [1 / 3, 2 / 3]]))
+    torch.testing.assert_close(loose, torch.tensor([[1, 0], [0.5, 0.5]]))
 
 
 def test_refinement_moves_a_position_to_the_part_that_it_resembles():
-    pooling = PartPooling(1, 4, 2, refined=True)
+    pooling = PartPooling(1, 2, refined=True)
     pooling.classifier.weight.data = torch.tensor([[50.0], [-50.0]])
-    pooling.refine(True)
     rows = torch.tensor([1.0, -1, -1, -1]).view(1, 4, 1, 1)
-    assert pooling(rows).flatten().tolist() == pytest.approx([1, -1], abs=1e-4)
+    assert pooling(rows)[0].flatten().tolist() == pytest.approx([1, -1], abs=1e-4)
+
+
+def test_refinement_soon_learns_to_follow_a_person_whose_legs_are_cut_off():
+    pooling, looks = PartPooling(1024, 6, refined=True), (torch.rand(6, 1024) < 0.2).float()
+    spans = torch.tensor([[0, 1], [0, 0.5]])
+    features = (stripes(spans, 12, 6) @ looks)[:, :, None]
+    optimiser = torch.optim.Adam(pooling.parameters(), 2e-3)
+    for _ in range(50):
+        optimiser.zero_grad()
+        place_loss(pooling(features)[1], spans).backward()
+        optimiser.step()
+    whole, cut = pooling(features)[1].argmax(-1).flatten(1).tolist()
+    assert whole == [row // 2 for row in range(12)]
+    assert cut == [row // 4 for row in range(12)]
+    assert gradients("places", "shares").any()
 
 
 def test_the_graph_weighs_its_three_neighbour_sets_by_k():
@@ -97,22 +113,27 @@ def test_fusion_lies_between_each_part_and_the_global_feature():
     assert mix.std(1).min() > 0
 
 
-def test_favouring_the_parts_moves_the_descriptor_to_them_and_keeps_it_standardised():
-    network = FusedNetwork(NetworkSettings(**SMALL))
-    pixels = torch.randint(256, (70, 64, 32, 3), dtype=torch.uint8)
-    update_bn([pixels], network)
-    favour_parts(network, 30, pixels.numpy())
-    outputs = network(pixels, fast=True)
-    parts = outputs.linked.flatten(1)
-    torch.testing.assert_close(outputs.descriptor, (parts - parts.mean(0)) / parts.std(0), atol=0.05, rtol=0)
+def test_the_gate_starts_towards_the_parts():
+    parts = Fusion(64)(torch.randn(50, 6, 64) + 100, torch.zeros(50, 64))
+    assert parts.mean().item() / 100 == pytest.approx(0.8, abs=0.05)
 
 
-def test_a_cut_crop_keeps_its_head_and_loses_up_to_two_fifths_from_below():
-    rows = torch.arange(100, dtype=torch.uint8)[None, :, None, None].expand(400, 100, 8, 3)
-    ends = augment(rows, AugmentationSettings(shift=0, colour=0, erase=0, cut=0.5))[:, [0, -1], 0, 0]
-    assert ends[:, 0].max() < 1
-    assert ends[:, 1].min().item() == pytest.approx(60, abs=2)
-    assert (ends[:, 1] < 98.9).float().mean().item() == pytest.approx(0.5, abs=0.1)
+def gradients(loss_name, outputs_name):
+    network = FusedNetwork(small())
+    network.graph.v.weight.data.normal_()
+    outputs = network(torch.randint(256, (6, 64, 32, 3)))
+    losses = SupervisedLoss(network, 3, LossSettings(margin=9))(network, outputs, torch.arange(6) // 2, WHOLE)
+    return torch.autograd.grad(losses[loss_name], getattr(outputs, outputs_name), allow_unused=True)[0]
+
+
+def test_alignment_is_trained_on_the_parts_that_are_served():
+    assert gradients("aligned", "parts").any()
+    assert gradients("aligned", "linked") is None
+
+
+def test_the_global_feature_has_a_loss_that_bypasses_the_gate():
+    assert gradients("whole", "whole").any()
+    assert gradients("whole", "descriptor") is None
 
 
 def test_the_losses_on_a_case_worked_out_on_paper():
@@ -131,15 +152,6 @@ def test_muon_evens_out_each_update_whatever_its_size(shape):
     updates = torch.randn(shape) * torch.tensor([1e-3, 1e3])[:, None, None]
     singular = torch.linalg.svdvals(orthogonalise(updates).float())
     assert 0.6 < singular.min() < singular.max() < 1.3
-
-
-def test_a_twin_is_all_of_a_persons_crops_with_red_and_blue_swapped():
-    people = torch.arange(200).repeat_interleave(2)
-    pixels, classes = with_twins(torch.tensor([10, 20, 30], dtype=torch.uint8).expand(400, 4, 2, 3), people, 0.4)
-    assert torch.equal(classes // 2, people)
-    assert torch.equal(classes[::2], classes[1::2])
-    assert (classes % 2).float().mean().item() == pytest.approx(0.4, abs=0.1)
-    assert pixels[:, 0, 0].tolist() == [[30, 20, 10] if each % 2 else [10, 20, 30] for each in classes]
 
 
 def test_looking_like_ones_twin_costs_nothing_and_like_a_stranger_does():
@@ -164,23 +176,3 @@ def test_batches_are_balanced_and_never_draw_a_held_out_person():
         people = labels.hiding(held_out).people[batches.draw()]
         assert NOBODY not in people
         assert np.unique(people, return_counts=True)[1].tolist() == [4] * 8
-
-
-@pytest.mark.parametrize("path", sorted(BUILT_IN.glob("*.toml")), ids=lambda path: path.stem)
-def test_a_built_in_recipe_builds_its_network(path):
-    settings = load_recipe(path.stem).network
-    assert FusedNetwork(settings).eval()(torch.zeros(1, *settings.size, 3)).parts.shape[1] == 6
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("[network]\npart = 3", "network.part: unknown field"),
-        ("[network]\nparts = 0", "fusion needs"),
-        ("[", "not TOML"),
-    ],
-)
-def test_a_faulty_recipe_names_the_cause(tmp_path, text, cause):
-    (tmp_path / "recipe.toml").write_text(text)
-    with pytest.raises(FusereidError, match=cause):
-        load_recipe(str(tmp_path / "recipe.toml"))

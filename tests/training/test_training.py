@@ -2,16 +2,20 @@ import json
 import multiprocessing
 import os
 import signal
+from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from onnx import numpy_helper
 
 from fusereid.datasets.drawn import drawn_jpeg, write_people
 from fusereid.datasets.folders import find_crops, find_split
 from fusereid.errors import FusereidError
-from fusereid.model.bundle import Bundle
+from fusereid.model.bundle import MODELS, Bundle
 from fusereid.model.embedder import Embedder
+from fusereid.model.imaging import decode
 from fusereid_training.data.pixels import load_pixels
 from fusereid_training.evaluation.metrics import Labels, score
 from fusereid_training.export.graph import Exported, to_onnx
@@ -23,7 +27,7 @@ from fusereid_training.loop.checkpoint import Checkpoints
 from fusereid_training.loop.clock import Clock
 from fusereid_training.loop.precision import prepare_torch
 from fusereid_training.network.fused import FusedNetwork
-from fusereid_training.recipe import load_recipe
+from fusereid_training.recipe import Recipe, ScheduleSettings, load_recipe
 from fusereid_training.tasks.inference import describe_crops
 from fusereid_training.tasks.supervised import Supervised
 from fusereid_training.train import train
@@ -79,13 +83,19 @@ def test_evaluate_agrees_with_the_server(fusereid, tiny, tmp_path):
             assert score(rankings, labels[:75], labels[75:]) == pytest.approx(reported[name], abs=0.05)
 
 
-def test_a_recipe_with_every_extra_trains_exports_and_reloads(sources, tiny_recipe, tmp_path):
-    extras = '"resnet18"\nblocks = [1, 1]\nwidened = 64\ncubic_pooling = true\ndrop_path = 0.1\ndetail = [41, 23]'
-    text = tiny_recipe.read_text().replace('"resnet10t"', extras).replace("epochs = 10", "epochs = 2")
-    (recipe := tmp_path / "extras.toml").write_text(f"{text}[augmentation]\ntwins = 0.4\nstretch = 0.15\ncut = 0.1")
-    train(sources[:1], load_recipe(str(recipe)), tmp_path / "out", Clock(None))
+def test_the_default_recipe_with_a_teacher_exports_and_reloads(fusereid, sources, tiny, tmp_path):
+    network = 'backbone = "resnet18"\npretrained = false\nblocks = [1, 1]\nwidened = 64\ndimensions = 32'
+    (recipe := tmp_path / "small.toml").write_text(
+        f"[network]\n{network}\nheight = 64\nwidth = 32\ndetail = [41, 23]\n[schedule]\npeople_per_batch = 8"
+    )
+    options = ["--recipe", recipe, "--epochs", 2, "--teacher", tiny.folder, "--run", tmp_path / "run"]
+    run = fusereid("train", "--source", sources[0], "--out", tmp_path / "out", *options)
+    assert "at step 11: " in run.stderr
+    assert ", teacher " in " ".join(run.stderr.split())
+    assert (tmp_path / "run/training.pt").exists()
 
     bundle = Bundle.open(tmp_path / "out")
+    assert bundle.manifest.provenance["teacher"] == tiny.manifest.fingerprint
     network = load_network(bundle).eval()
     assert [len(stage) for stage in network.backbone.stages[:3]] == [1, 1, 2]
     pixels = load_pixels(find_crops(sources[1])[:16], bundle.manifest.size)
@@ -106,7 +116,7 @@ def test_export_fails_when_the_model_disagrees_with_torch(tiny, sources):
 
 
 def fit_briefly(source, recipe_path, out, kill_at=2.0, **changes):
-    recipe = load_recipe(str(recipe_path))
+    recipe = load_recipe(str(recipe_path)).changed({"schedule": {"epochs": 1.5, **changes}})
     crops = find_crops(source)
     prepare_torch(recipe.seed)
     torch.set_num_threads(2)  # Rounding follows the thread count, which faiss may have lowered in this process.
@@ -120,8 +130,9 @@ def fit_briefly(source, recipe_path, out, kill_at=2.0, **changes):
     if kill_at < 1:
         trainer.CHECKPOINT_SECONDS = 0
     task = Mortal(FusedNetwork(recipe.network), load_pixels(crops, recipe.network.size), Labels.of(crops), recipe)
-    schedule = recipe.schedule.model_copy(update={"epochs": 1.5, **changes})
-    return trainer.fit(task, schedule, len(crops), Clock(None), Checkpoints(out, "same")), task.state_dict()
+    return trainer.fit(
+        task, recipe.schedule, len(crops), Clock(None), Checkpoints(out, recipe, "same")
+    ), task.state_dict()
 
 
 def test_a_killed_run_resumes_to_the_very_same_weights(sources, tiny_recipe, tmp_path, capsys):
@@ -134,8 +145,55 @@ def test_a_killed_run_resumes_to_the_very_same_weights(sources, tiny_recipe, tmp
     resumed = fit_briefly(*arguments)
     assert "Resuming at 50%" in capsys.readouterr().err
     torch.testing.assert_close(resumed, fit_briefly(sources[0], tiny_recipe, tmp_path / "whole"), atol=0, rtol=0)
-    with pytest.raises(FusereidError, match="other crops or settings"):
-        Checkpoints(tmp_path / "killed", "different").load("training")
+    with pytest.raises(FusereidError, match="differs in the crops"):
+        Checkpoints(tmp_path / "killed", load_recipe(str(tiny_recipe)), "different").load()
+
+
+def test_more_epochs_continue_a_run_and_other_changes_are_refused(sources, tiny_recipe, tmp_path):
+    arguments = (sources[0], tiny_recipe, tmp_path / "out")
+    first, _ = fit_briefly(*arguments, epochs=0.5)
+    longer, _ = fit_briefly(*arguments, epochs=1)
+    assert (len(first), len(longer), longer[:3]) == (3, 6, first)
+    assert [step["progress"] for step in longer[3:]] == pytest.approx([4 / 6, 5 / 6, 1])
+    with pytest.raises(FusereidError, match=r"has had 1\.1 epochs"):
+        fit_briefly(*arguments, epochs=0.5)
+    with pytest.raises(FusereidError, match=r"differs in schedule\.decay;"):
+        fit_briefly(*arguments, decay=0.5)
+
+
+def test_a_checkpoint_outlasts_new_settings_and_stays_out_of_the_bundle(tmp_path):
+    class Later(Recipe):
+        novelty: int = 0
+
+    Checkpoints(tmp_path / "out", Recipe()).save({"epochs": 2})
+    assert Checkpoints(tmp_path / "out", Later()).load()["epochs"] == 2
+    with pytest.raises(FusereidError, match="outside the bundle"):
+        Checkpoints(tmp_path / "out", Recipe(), kept_in=tmp_path / "out/run")
+
+
+@pytest.mark.parametrize(("decay", "rates"), [(0.4, [0.5, 1, 1, 0.5]), (1, [0.5, 1, 0.5, 0.25])])
+def test_the_rate_warms_up_holds_and_falls(decay, rates):
+    schedule = ScheduleSettings(learning_rate=1, warm_up=0.2, decay=decay)
+    assert [trainer.learning_rate(schedule, progress) for progress in (0.1, 0.2, 0.6, 0.8)] == pytest.approx(rates)
+
+
+def test_early_steps_learn_from_crops_that_are_not_enlarged(sources, tiny_recipe):
+    changes = {"network": {"detail": (32, 16)}, "schedule": {"enlarge_from": 0.5}}
+    recipe, crops = load_recipe(str(tiny_recipe)).changed(changes), find_crops(sources[0])[:12]
+    task = Supervised(FusedNetwork(recipe.network), load_pixels(crops, (32, 16)), Labels.of(crops), recipe)
+    assert [task.run_batch(progress).outputs.shares.shape[1] for progress in (0.5, 0.4)] == [4, 2]
+    assert task.network.eval()(torch.from_numpy(task.pixels)).shares.shape[1] == 4
+
+
+def test_the_shipped_weights_compute_what_the_shipped_graph_does(shipped):
+    pixels = np.stack([decode(drawn_jpeg(person, 0), shipped.manifest.size) for person in range(4)])
+    graph = onnx.load_model_from_string(shipped.read(MODELS["float"]))
+    stored = {tuple(each.dims): torch.tensor(numpy_helper.to_array(each)) for each in graph.graph.initializer}
+    compactions = partial(torch.matmul, other=stored[256, 1536].T), partial(torch.matmul, other=stored[256, 128])
+    ours = Exported(load_network(shipped), *compactions).eval()(torch.from_numpy(pixels))
+    theirs = Embedder.open(shipped, "cpu", "float").embed(pixels)
+    for found, expected in zip(ours, (theirs.embeddings, theirs.parts), strict=True):
+        np.testing.assert_allclose(found.detach(), expected, atol=1e-3)
 
 
 def test_training_stops_on_nan(sources, tiny_recipe, tmp_path):

@@ -37,7 +37,7 @@ def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock)
     crops = unlabelled(folder)
     _require_enough(len(crops))
     pixels, cameras = load_pixels(crops, bundle.manifest.size, out), Labels.of(crops).cameras
-    checkpoints = Checkpoints(out, recipe.model_dump_json(), bundle.manifest.fingerprint, pixels, cameras)
+    checkpoints = Checkpoints(out, recipe, bundle.manifest.fingerprint, pixels, cameras)
     task = _distinct_crops_task(load_network(bundle).to(device), pixels, cameras, recipe)
     history = fit(task, recipe.schedule, len(task.pixels), clock, checkpoints)
     distributed.leave()
@@ -53,7 +53,7 @@ def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock)
     }
     material = Material(task.pixels, task.labels, task.held_out, np.zeros(len(task.pixels), int), guessed=True)
     write_bundle(out, task.teacher, material, recipe.export, provenance, history, clock)
-    checkpoints.discard()
+    checkpoints.finish()
     console.print("To use it, stop the server, then give it as --model to `fusereid reembed` and to `fusereid serve`")
 
 

@@ -20,15 +20,27 @@ def train(
     target: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Unlabelled crops to adapt to, by the paper's method.")
     ] = None,
+    teacher: Annotated[Path | None, typer.Option(metavar="BUNDLE", help="A stronger model to learn from too.")] = None,
     recipe: RecipeOption = None,
+    epochs: Annotated[float | None, typer.Option(help="Passes over the crops, in place of the recipe's.")] = None,
     minutes: Minutes = None,
+    run: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the checkpoint here, to go on later with more epochs.")
+    ] = None,
 ) -> None:
     """Train a model on labelled crops. Repeat the command to resume a run that was stopped."""
     clock = Clock(minutes)
+    if epochs is not None and minutes is not None:
+        raise typer.BadParameter("give --epochs or --minutes, not both")
+    from fusereid.model.bundle import Bundle
     from fusereid_training import train as training
     from fusereid_training.recipe import load_recipe
 
-    training.train(source, load_recipe(recipe or ("paper" if target else "default")), out, clock, target)
+    usual = "paper" if target else "default"
+    settings = load_recipe(recipe or usual, usual)
+    if epochs is not None:
+        settings = settings.changed({"schedule": {"epochs": epochs}})
+    training.train(source, settings, out, clock, target, Bundle.open(teacher) if teacher else None, run)
 
 
 def adapt(
@@ -46,7 +58,7 @@ def adapt(
     from fusereid_training import adapt as adaptation
     from fusereid_training.recipe import load_recipe
 
-    adaptation.adapt(folder, Bundle.open(model), load_recipe(recipe or "adapt"), out, clock)
+    adaptation.adapt(folder, Bundle.open(model), load_recipe(recipe or "adapt", "adapt"), out, clock)
 
 
 def evaluate(

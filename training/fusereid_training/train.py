@@ -11,6 +11,7 @@ from fusereid.datasets.crop import Crop
 from fusereid.datasets.folders import describe, find_crops, merge
 from fusereid.errors import FusereidError
 from fusereid.machine.files import require_unused
+from fusereid.model.bundle import Bundle
 from fusereid.model.features import Integers
 from fusereid.model.imaging import Pixels
 from fusereid.terminal.console import console
@@ -28,6 +29,7 @@ from fusereid_training.network.fused import FusedNetwork
 from fusereid_training.recipe import Recipe
 from fusereid_training.tasks.adaptation.report import report_folder
 from fusereid_training.tasks.adaptation.self_training import adopt_statistics
+from fusereid_training.tasks.distillation import Distillation
 from fusereid_training.tasks.paper.camera_styles import draw_styles, learn_styles
 from fusereid_training.tasks.paper.invariance import Invariance
 from fusereid_training.tasks.paper.stargan import Generator
@@ -37,7 +39,15 @@ STYLE_SHARE = 0.25
 """The most of `--minutes` that the StarGAN may take."""
 
 
-def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock, target: Path | None = None) -> None:
+def train(
+    sources: Sequence[Path],
+    recipe: Recipe,
+    out: Path,
+    clock: Clock,
+    target: Path | None = None,
+    teacher: Bundle | None = None,
+    run: Path | None = None,
+) -> None:
     require_unused(out)
     device = prepare_torch(recipe.seed)
     found = [_labelled(source) for source in sources]
@@ -51,9 +61,11 @@ def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock, targ
     held_out = hold_out(labels, recipe.export.held_out, recipe.seed)
     console.print(f"Holding out {len(np.unique(labels.people[held_out]))} people to fit the ranking on")
 
-    checkpoints = Checkpoints(out, recipe.model_dump_json(), pixels, labels.people, site_pixels)
+    taught_by = teacher.manifest.fingerprint if teacher else None
+    checkpoints = Checkpoints(out, recipe, pixels, labels.people, held_out, site_pixels, taught_by or "", kept_in=run)
     network = FusedNetwork(recipe.network, recipe.network.pretrained)
-    source = Supervised(network, pixels, labels.hiding(held_out), recipe)
+    lessons = network, pixels, labels.hiding(held_out), recipe
+    source = Distillation(*lessons, teacher) if teacher else Supervised(*lessons)
     task: Task = source
     if site:
         cameras = Labels.of(site).cameras
@@ -70,11 +82,12 @@ def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock, targ
     provenance = {
         "sources": [f"{path.resolve().name}: {describe(each)}" for path, each in zip(sources, found, strict=True)],
         "target": describe(site) if site else None,
+        "teacher": taught_by,
         "recipe": recipe.model_dump(),
     }
     sites = np.repeat(np.arange(len(found)), [len(each) for each in found])
     write_bundle(out, network, Material(pixels, labels, held_out, sites), recipe.export, provenance, history, clock)
-    checkpoints.discard()
+    checkpoints.finish()
 
 
 def _camera_styles(

@@ -4,7 +4,8 @@ import safetensors.torch
 
 from fusereid.model.bundle import WEIGHTS, Bundle
 from fusereid_training.network.fused import FusedNetwork
-from fusereid_training.recipe import NetworkSettings
+from fusereid_training.network.part_pooling import TEMPERATURE
+from fusereid_training.recipe import load_recipe
 
 
 def dump_weights(network: FusedNetwork) -> bytes:
@@ -14,6 +15,13 @@ def dump_weights(network: FusedNetwork) -> bytes:
 
 
 def load_network(bundle: Bundle) -> FusedNetwork:
-    network = FusedNetwork(NetworkSettings.model_validate(bundle.manifest.network))
-    network.load_state_dict(safetensors.torch.load(bundle.read(WEIGHTS)))
+    settings, state = dict(bundle.manifest.network), safetensors.torch.load(bundle.read(WEIGHTS))
+    # Up to version 0.5.0, refinement was switched on part of the way through, and divided its logits by √channels.
+    if (switched_on := state.pop("pooling.refinement", None)) is not None and settings["refined_parts"]:
+        weight, settings["refined_parts"] = state.pop("pooling.classifier.weight"), bool(switched_on)
+        if switched_on:
+            state["pooling.classifier.weight"] = weight.float() * TEMPERATURE / weight.shape[1] ** 0.5
+    # A setting that the manifest lacks is newer than the bundle, and so was off.
+    network = FusedNetwork(load_recipe("plain").changed({"network": settings}).network)
+    network.load_state_dict(state)
     return network

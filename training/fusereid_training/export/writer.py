@@ -19,7 +19,6 @@ from fusereid.terminal.console import console
 from fusereid_training.evaluation.metrics import NOBODY, Labels
 from fusereid_training.export.compaction import fit_compaction
 from fusereid_training.export.fitting import fit_ranking
-from fusereid_training.export.gate import favour_parts
 from fusereid_training.export.graph import Exported, halve_storage, to_onnx
 from fusereid_training.export.plots import loss_plot
 from fusereid_training.export.quantisation import quantise
@@ -65,7 +64,6 @@ def write_bundle(
     console.print("Exporting to ONNX")
     run = {"steps": len(history), "minutes": round(clock.elapsed / 60, 1), "device": network.device.type}
     sample = _sample_people(labels, np.flatnonzero(~held_out))
-    favour_parts(network, settings.favour_parts, pixels[sample])
     descriptors, parts = describe_crops(network, pixels[sample])
     model = Exported(
         copy.deepcopy(network).cpu(),

@@ -42,22 +42,27 @@ def fit(task: Task, schedule: ScheduleSettings, crops: int, clock: Clock, checkp
     steps_per_epoch = crops / schedule.batch / distributed.processes()
     steps = max(1, round(steps_per_epoch * (schedule.epochs if clock.minutes is None else schedule.most_epochs)))
     optimisers = _optimisers(task, schedule)
-    history = _resume(task, optimisers, clock, checkpoints)
+    history, epochs_done = _resume(task, optimisers, clock, checkpoints)
+    progress = history[-1]["progress"] if history else 0.0
+    if clock.minutes is None:  # The run may have been given more epochs since.
+        progress = round(epochs_done * steps_per_epoch) / steps
+    if progress > 1:
+        raise FusereidError(f"the run in {checkpoints.folder} has had {epochs_done:.1f} epochs already; ask for more")
+    if history:
+        console.print(f"Resuming at {progress:.0%}, step {len(history):,}")
     if not distributed.leads():  # Each process draws batches of its own.
         torch.manual_seed(int(torch.randint(2**31, ())) + distributed.rank())
     runner = distributed.wrapped(task)
-    progress = history[-1]["progress"] if history else 0.0
     recent: deque[float] = deque(maxlen=51)
     saved = before = time.monotonic()
     with progress_bar() as bar:
         line = bar.add_task("Training", total=1)
         while progress < 1:
-            share = max(0.02, min(progress / schedule.warm_up, (1 - progress) / (1 - schedule.warm_up)))
-            losses = _step(task.train(), runner, optimisers, progress, schedule.learning_rate * share)
+            losses = _step(task.train(), runner, optimisers, progress, learning_rate(schedule, progress))
             now = time.monotonic()
             recent.append(now - before)
             progress = distributed.from_leader(clock.advance(progress, steps, now - before, statistics.median(recent)))
-            before = now
+            before, epochs_done = now, epochs_done + 1 / steps_per_epoch
             history.append({"progress": progress, **losses})
             bar.update(line, completed=progress, description=f"Training, loss {sum(losses.values()):.2f}")
             if distributed.leads() and (now - saved >= CHECKPOINT_SECONDS or progress >= 1):
@@ -65,13 +70,19 @@ def fit(task: Task, schedule: ScheduleSettings, crops: int, clock: Clock, checkp
                     "task": task.state_dict(),
                     "optimisers": [each.state_dict() for each in optimisers],
                     "history": history,
+                    "epochs": epochs_done,
                 }
-                checkpoints.save("training", {**state, "random": torch.get_rng_state(), "seconds": clock.elapsed})
+                checkpoints.save({**state, "random": torch.get_rng_state(), "seconds": clock.elapsed})
                 saved = now
                 summary = ", ".join(f"{name} {value:.2f}" for name, value in losses.items())
                 console.print(f"{progress:4.0%} at step {len(history):,}: {summary}")
     task.eval()
     return history
+
+
+def learning_rate(schedule: ScheduleSettings, progress: float) -> float:
+    falling = (1 - progress) / min(schedule.decay, 1 - schedule.warm_up)
+    return schedule.learning_rate * max(0.02, min(progress / schedule.warm_up, 1, falling))
 
 
 def _optimisers(task: Task, schedule: ScheduleSettings) -> list[Optimizer]:
@@ -105,15 +116,14 @@ def _step(task: Task, runner: nn.Module, optimisers: list[Optimizer], progress: 
     return dict(zip(losses, values.tolist(), strict=True))
 
 
-def _resume(task: Task, optimisers: list[Optimizer], clock: Clock, checkpoints: Checkpoints) -> History:
-    state = distributed.from_leader(checkpoints.load("training") if distributed.leads() else None)
+def _resume(task: Task, optimisers: list[Optimizer], clock: Clock, checkpoints: Checkpoints) -> tuple[History, float]:
+    """The history so far, and how many epochs it makes."""
+    state = distributed.from_leader(checkpoints.load() if distributed.leads() else None)
     if state is None:
-        return []
+        return [], 0
     task.load_state_dict(state["task"])
     for optimiser, saved in zip(optimisers, state["optimisers"], strict=True):
         optimiser.load_state_dict(saved)
     torch.set_rng_state(state["random"])
     clock.carry_over(state["seconds"])
-    history: History = state["history"]
-    console.print(f"Resuming at {history[-1]['progress']:.0%}, step {len(history):,}")
-    return history
+    return state["history"], state["epochs"]

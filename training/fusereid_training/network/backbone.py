@@ -32,6 +32,8 @@ class Backbone(nn.Module):
             elif isinstance(layer, nn.AvgPool2d):
                 layer.kernel_size = layer.stride = 1
         self.enlarged = (settings.height, settings.width) if settings.detail else None
+        self.enlarging = True
+        """Training may switch this off, to learn from crops at the size that they are read at."""
         self.stem = nn.Sequential(resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool)
         self.stages = nn.Sequential(*stages)
         self.channels = cast(int, resnet.feature_info[settings.stages]["num_chs"])
@@ -48,7 +50,7 @@ class Backbone(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         """[B, H, W, 3] in 0..255 → [B, C, height / 16, width / 16]. The permutation leaves it channels-last."""
         images = ((pixels.float() - self.mean) / self.deviation).permute(0, 3, 1, 2)
-        if self.enlarged is not None:
+        if self.enlarged is not None and (self.enlarging or not self.training):
             images = functional.interpolate(images, self.enlarged, mode="bilinear")
         features: Tensor = self.stages(self.stem(images))
         return features

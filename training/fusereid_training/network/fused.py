@@ -17,9 +17,13 @@ class Outputs(NamedTuple):
     descriptor: Tensor
     """[B, width]: what retrieval compares. Export compacts it into the embedding."""
     parts: Tensor
-    """[B, P, D]: what alignment compares. Without a part branch, the global feature is the only part."""
+    """[B, P, D]: what alignment is trained on and compares. Without a part branch, it is the global feature."""
     linked: Tensor
-    """[B, P, D]: the parts after the graph, which are fused and which the part losses act on."""
+    """[B, P, D]: the parts after the graph, which are fused and which the parts' classifiers act on."""
+    whole: Tensor | None = None
+    """[B, 1, D]: the global feature."""
+    shares: Tensor | None = None
+    """[B, H, W, P]: how each position is shared out among the parts."""
 
 
 class FusedNetwork(nn.Module):
@@ -29,8 +33,7 @@ class FusedNetwork(nn.Module):
         self.backbone = Backbone(settings, pretrained)
         channels, dimensions, parts = self.backbone.channels, settings.dimensions, settings.parts
         self.whole = _projection(channels, dimensions) if settings.global_branch else None
-        rows = -(-settings.height // 16)
-        self.pooling = PartPooling(channels, rows, parts, settings.refined_parts) if parts else None
+        self.pooling = PartPooling(channels, parts, settings.refined_parts) if parts else None
         self.part = _projection(channels, dimensions) if parts else None
         self.graph = PartGraph(dimensions, parts) if parts and settings.part_graph else None
         self.fusion = Fusion(dimensions) if settings.fusion else None
@@ -48,16 +51,17 @@ class FusedNetwork(nn.Module):
         features = features.permute(0, 2, 3, 1).float()  # As they lie in memory.
         if self.settings.cubic_pooling:
             features = features**3
-        branches = []
+        branches, whole, shares = [], None, None
         if self.whole is not None:
-            parts = linked = self.whole(self._root(features.mean((1, 2))))[:, None]
-            branches.append(linked)
+            parts = linked = whole = self.whole(self._root(features.mean((1, 2))))[:, None]
+            branches.append(whole)
         if self.pooling is not None and self.part is not None:
-            parts = self.part(self._root(self.pooling(features)).flatten(0, 1)).unflatten(0, (-1, self.settings.parts))
+            pooled, shares = self.pooling(features)
+            parts = self.part(self._root(pooled).flatten(0, 1)).unflatten(0, (-1, self.settings.parts))
             linked = parts if self.graph is None else self.graph(parts)
             branches.append(linked)
         fused = torch.cat(branches, 1) if self.fusion is None else self.fusion(linked, branches[0][:, 0])
-        return Outputs(self.neck(fused.flatten(1)), parts, linked)
+        return Outputs(self.neck(fused.flatten(1)), parts, linked, whole, shares)
 
     def _root(self, pooled: Tensor) -> Tensor:
         # ONNX Runtime vectorises these two, and not a fractional power.

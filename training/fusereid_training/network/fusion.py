@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 
 BOTTLENECK_RATIO = 4
+LEAN = 2.0
+"""The gate's logit at the start. The global feature is copied into every part, so an even mix would drown them."""
 
 
 class Fusion(nn.Module):
@@ -16,6 +18,7 @@ class Fusion(nn.Module):
         super().__init__()
         self.local_context = _bottleneck(dimensions)
         self.global_context = _bottleneck(dimensions)
+        nn.init.constant_(self.local_context[-1].get_parameter("bias"), LEAN)
 
     def forward(self, parts: Tensor, whole: Tensor) -> Tensor:
         """[B, P, D] and [B, D] → [B, P, D]"""
@@ -23,10 +26,6 @@ class Fusion(nn.Module):
         local = self.local_context(both.flatten(0, 1)).view_as(both)
         mix = torch.sigmoid(local + self.global_context(both.mean(1))[:, None])
         return mix * parts + (1 - mix) * whole[:, None]
-
-    @torch.no_grad()
-    def favour_parts(self, logit: float) -> None:
-        self.local_context[-1].get_parameter("bias").add_(logit)
 
 
 def _bottleneck(dimensions: int) -> nn.Sequential:

@@ -1,4 +1,4 @@
-"""The supervised losses: identity, triplet, aligned local triplet, and the attention regulariser."""
+"""The supervised losses: identity, triplet, aligned local triplet, the parts' places, and the attention regulariser."""
 
 from functools import partial
 
@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from fusereid.search.alignment import aligned_distance, chord
 from fusereid_training.network.fused import FusedNetwork, Outputs
+from fusereid_training.network.part_pooling import stripes
 from fusereid_training.recipe import LossSettings
 
 
@@ -36,7 +37,7 @@ def hardest_pairs(distances: Tensor, same: Tensor) -> tuple[Tensor, Tensor]:
 def triplet_losses(outputs: Outputs, people: Tensor, margin: float) -> tuple[Tensor, Tensor]:
     """Batch-hard triplet losses on the global and the aligned distance, both mined on the global one."""
     descriptors = functional.normalize(outputs.descriptor, dim=-1)
-    parts = functional.normalize(outputs.linked, dim=-1)
+    parts = functional.normalize(outputs.parts, dim=-1)
     distances = chord(descriptors @ descriptors.T, torch)
     pairs = torch.stack(hardest_pairs(distances.detach(), people[:, None] == people))  # [2, B]
     whole = distances.gather(0, pairs)
@@ -45,22 +46,33 @@ def triplet_losses(outputs: Outputs, people: Tensor, margin: float) -> tuple[Ten
     return (whole[0] - whole[1] + margin).relu().mean(), (local[0] - local[1] + margin).relu().mean()
 
 
+def place_loss(shares: Tensor, spans: Tensor) -> Tensor:
+    """Cross-entropy of [B, H, W, P] shares against the stripe that each row lay in before its crop was moved or cut.
+
+    Identity alone gives refined pooling no cause to leave the stripes. This does, and needs no labels
+    (VPM; Sun et al., 2019).
+    """
+    wanted = stripes(spans, shares.shape[1], shares.shape[3])[:, :, None]
+    return -(wanted * (shares + 1e-6).log()).sum(-1).mean()
+
+
 def attention_loss(attention: Tensor, people: Tensor) -> Tensor:
     """−log of the share of [P, B, B] cross-image attention that goes to the same person."""
     return -(attention * (people[:, None] == people)).sum(-1).clamp(min=1e-6).log().mean()
 
 
 class SupervisedLoss(nn.Module):
-    """Holds the identity classifiers: one for the descriptor and one for each part."""
+    """Holds the identity classifiers: one for the descriptor, one for the global feature and one for each part."""
 
     def __init__(self, network: FusedNetwork, people: int, settings: LossSettings, twins: bool = False) -> None:
         super().__init__()
         self.settings, self.twins = settings, twins
         shape, people = network.settings, people * (1 + twins)
         self.identities = nn.Parameter(0.01 * torch.randn(1, people, network.width))
+        self.whole_identities = nn.Parameter(0.01 * torch.randn(1, people, shape.dimensions))
         self.part_identities = nn.Parameter(0.01 * torch.randn(max(shape.parts, 1), people, shape.dimensions))
 
-    def forward(self, network: FusedNetwork, outputs: Outputs, people: Tensor) -> dict[str, Tensor]:
+    def forward(self, network: FusedNetwork, outputs: Outputs, people: Tensor, spans: Tensor) -> dict[str, Tensor]:
         settings = self.settings
         identity = partial(identity_loss, people=people, settings=settings, twins=self.twins)
         triplet, aligned = triplet_losses(outputs, people, settings.margin)
@@ -75,4 +87,8 @@ class SupervisedLoss(nn.Module):
                 losses["graph"] = settings.attention * identity(gathered, self.part_identities)
             losses["parts"] = settings.parts * identity(outputs.linked, self.part_identities)
             losses["aligned"] = settings.aligned * aligned
+            if outputs.whole is not None:
+                losses["whole"] = settings.whole * identity(outputs.whole, self.whole_identities)
+            if outputs.shares is not None and network.settings.refined_parts:
+                losses["places"] = settings.places * place_loss(outputs.shares, spans)
         return losses

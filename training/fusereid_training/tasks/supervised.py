@@ -1,5 +1,7 @@
 """Learning from labelled crops."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,15 @@ from fusereid_training.recipe import Recipe
 from fusereid_training.tasks.losses import SupervisedLoss
 
 
+class Lesson(NamedTuple):
+    """A batch as the network saw it, and what came of it."""
+
+    pixels: Tensor
+    people: Tensor
+    outputs: Outputs
+    losses: dict[str, Tensor]
+
+
 class Supervised(Task):
     def __init__(self, network: FusedNetwork, pixels: Pixels, labels: Labels, recipe: Recipe) -> None:
         """Crops labelled `NOBODY` are never drawn."""
@@ -22,15 +33,15 @@ class Supervised(Task):
         self.loss = SupervisedLoss(network, int(labels.people.max()) + 1, recipe.loss, recipe.augmentation.twins > 0)
 
     def losses(self, progress: float) -> dict[str, Tensor]:
-        return self.loss.forward(self.network, *self.run_batch(progress))
+        return self.run_batch(progress).losses
 
-    def run_batch(self, progress: float) -> tuple[Outputs, Tensor]:
-        """The network's outputs for a fresh batch, and whose crops they are."""
-        if self.network.pooling is not None:
-            self.network.pooling.refine(progress >= self.recipe.schedule.refine_from)
+    def run_batch(self, progress: float) -> Lesson:
+        self.network.backbone.enlarging = progress >= self.recipe.schedule.enlarge_from
         rows = self.batches.draw()
         device = self.network.device
         pixels, people = (torch.from_numpy(each[rows]).to(device) for each in (self.pixels, self.labels.people))
         if self.loss.twins:
             pixels, people = with_twins(pixels, people, self.recipe.augmentation.twins)
-        return self.network(augment(pixels, self.recipe.augmentation), fast=True), people
+        pixels, spans = augment(pixels, self.recipe.augmentation)
+        outputs = self.network(pixels, fast=True)
+        return Lesson(pixels, people, outputs, self.loss(self.network, outputs, people, spans))

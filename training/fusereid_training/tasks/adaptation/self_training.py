@@ -1,13 +1,12 @@
 """Rounds of clustering the crops and training on the clusters, with a mean teacher (Tarvainen and Valpola, 2017)."""
 
-import copy
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.optim.swa_utils import update_bn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, update_bn
 
 from fusereid.errors import FusereidError
 from fusereid.model.features import Integers
@@ -46,7 +45,8 @@ class SelfTraining(Task):
     def __init__(self, network: FusedNetwork, pixels: Pixels, cameras: Integers, recipe: Recipe) -> None:
         super().__init__()
         self.network, self.pixels, self.recipe = network, pixels, recipe
-        self.teacher = copy.deepcopy(network).requires_grad_(False)
+        averaging = get_ema_multi_avg_fn(1 - 1 / recipe.adaptation.teacher_steps)
+        self.average = AveragedModel(network, multi_avg_fn=averaging, use_buffers=True).requires_grad_(False)
         self.labels = Labels(np.full(len(pixels), NOBODY), cameras)
         self.seeds = np.zeros(len(pixels), bool)
         """One crop of each person kept out of training, to fit the probabilities on. Its cluster goes with it."""
@@ -54,6 +54,10 @@ class SelfTraining(Task):
         self.described: tuple[Tensor, Tensor] | None = None
         """The teacher's features of the crops, if the caller has them: they spare the first round its own."""
         self._steps_left = 0
+
+    @property
+    def teacher(self) -> FusedNetwork:
+        return cast(FusedNetwork, self.average.module)
 
     @property
     def held_out(self) -> NDArray[np.bool_]:
@@ -65,17 +69,14 @@ class SelfTraining(Task):
             self._start_round(progress)
         self._steps_left -= 1
         rows = self._batches.draw()
-        pixels = augment(torch.from_numpy(self.pixels[rows]).to(self.network.device), self.recipe.augmentation)
+        pixels, _ = augment(torch.from_numpy(self.pixels[rows]).to(self.network.device), self.recipe.augmentation)
         self._batch = self.network(pixels, fast=True), torch.from_numpy(rows).to(self.network.device)
         return self._proxies.losses(*self._batch, self.recipe.adaptation)
 
     @torch.no_grad()
     def after_step(self, progress: float) -> None:
-        settings = self.recipe.adaptation
-        self._proxies.remember(*self._batch, settings.memory)
-        for mean, value in zip(self.teacher.state_dict().values(), self.network.state_dict().values(), strict=True):
-            if mean.is_floating_point():
-                mean.lerp_(value, 1 / settings.teacher_steps)
+        self._proxies.remember(*self._batch, self.recipe.adaptation.memory)
+        self.average.update_parameters(self.network)
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"rounds": self.rounds, "people": torch.tensor(self.labels.people), "seeds": torch.tensor(self.seeds)}

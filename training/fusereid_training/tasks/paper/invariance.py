@@ -64,15 +64,14 @@ class Invariance(Task):
         if settings.memory and self._steps_left <= 0:
             self._refresh()
         self._steps_left -= 1
-        outputs, people = self.source.run_batch(progress)
-        losses = self.source.loss.forward(self.network, outputs, people)
+        _, people, outputs, losses = self.source.run_batch(progress)
         head = self.head(outputs.descriptor)[:, None]
         losses["head"] = identity_loss(head, self.identities, people, recipe.loss, self.source.loss.twins)
         losses = {name: (1 - settings.target_share) * loss for name, loss in losses.items()}
 
         own = rows = self._next_rows(recipe.schedule.batch)
         real = torch.from_numpy(self.pixels[rows.cpu().numpy()]).to(rows.device)
-        features = self._features(augment(self._restyle(real, self.cameras[rows]), recipe.augmentation))
+        features = self._features(augment(self._restyle(real, self.cameras[rows]), recipe.augmentation).pixels)
         self._batch = rows, features
         if settings.memory:
             memories, cameras = list(self.memories), self.cameras
