@@ -86,8 +86,8 @@ class ScheduleSettings(Section):
     warm_up: float = Field(0.08, gt=0, lt=1)
     decay: float = Field(0.4, gt=0, le=1)
     """The last share of the run, over which the learning rate falls to nothing. Until then it is constant."""
-    enlarge_from: float = Field(0.75, ge=0, lt=1)
-    """The share of the run that learns from crops at `network.detail`, not enlarged, which is about twice as fast."""
+    enlarge_from: float = Field(0.7, ge=0, lt=1)
+    """The share of the run that learns from crops at `network.detail`, not enlarged, which is much faster."""
 
     @property
     def batch(self) -> int:

@@ -10,18 +10,17 @@ import torch
 from numpy.typing import NDArray
 
 from fusereid.errors import FusereidError
-from fusereid.machine.files import new_folder
-from fusereid.model.bundle import MANIFEST, MODELS, WEIGHTS, Manifest, Precision, checksum
+from fusereid.model.bundle import MODELS, UNFITTED_WEIGHT, WEIGHTS, Bundle, Manifest, Precision, checksum
 from fusereid.model.embedder import Embedder
 from fusereid.model.features import Integers
 from fusereid.model.imaging import Pixels
+from fusereid.model.quantisation import quantise
 from fusereid.terminal.console import console
 from fusereid_training.evaluation.metrics import NOBODY, Labels
 from fusereid_training.export.compaction import fit_compaction
 from fusereid_training.export.fitting import fit_ranking
 from fusereid_training.export.graph import Exported, halve_storage, to_onnx
 from fusereid_training.export.plots import loss_plot
-from fusereid_training.export.quantisation import quantise
 from fusereid_training.export.weights import dump_weights
 from fusereid_training.loop.clock import Clock
 from fusereid_training.loop.trainer import History
@@ -33,8 +32,6 @@ SAMPLE = 3000
 """Training crops that the compaction is fitted on."""
 CALIBRATION_SAMPLE = 256
 CHECKED_BATCHES = (1, 3, 16)
-UNFITTED_WEIGHT = 2.0
-"""The re-rank weight when no labelled people are held out to fit it on."""
 LEAST_COSINE = {"float": 0.9995, "int8": 0.9}
 
 
@@ -97,10 +94,7 @@ def write_bundle(
     rows = np.concatenate([np.flatnonzero(held_out), sample])
     known = labels.hiding(~held_out)
     manifest = fit_ranking(manifest, embedders["int8"], pixels[rows], known[rows], sites[rows], guessed)
-    with new_folder(out) as folder:
-        for name, data in (files | {"loss.png": loss_plot(history)}).items():
-            (folder / name).write_bytes(data)
-        (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    Bundle.write(out, manifest, files | {"loss.png": loss_plot(history)})
     for name, scores in manifest.scores.items():
         console.print(f"{name}: rank-1 {scores['rank-1']:.1f}, mAP {scores['mAP']:.1f}")
     if manifest.calibration is None:
