@@ -6,7 +6,7 @@ from torch import Tensor, nn
 PRIOR_FLOOR = 0.02
 """Added to a position's share of each stripe, so that the prior rules no part out."""
 TEMPERATURE = 4
-"""Divides the logits, since cubed features are large. At 32 they cannot overcome the prior."""
+"""Divides the logits, since cubed features are large. Much higher, and they cannot overcome the prior."""
 
 
 class PartPooling(nn.Module):
