@@ -21,6 +21,9 @@ def train(
         Path | None, typer.Option(metavar="DIR", help="Unlabelled crops to adapt to, by the paper's method.")
     ] = None,
     teacher: Annotated[Path | None, typer.Option(metavar="BUNDLE", help="A stronger model to learn from too.")] = None,
+    start: Annotated[
+        Path | None, typer.Option(metavar="BUNDLE", help="Start from this model's network, in place of ImageNet's.")
+    ] = None,
     recipe: RecipeOption = None,
     epochs: Annotated[float | None, typer.Option(help="Passes over the crops, in place of the recipe's.")] = None,
     minutes: Minutes = None,
@@ -40,7 +43,7 @@ def train(
     settings = load_recipe(recipe or usual, usual)
     if epochs is not None:
         settings = settings.changed({"schedule": {"epochs": epochs}})
-    training.train(source, settings, out, clock, target, Bundle.open(teacher) if teacher else None, run)
+    training.train(source, settings, out, clock, target, teacher and Bundle.open(teacher), run, start and Bundle.open(start))
 
 
 def adapt(

@@ -19,6 +19,7 @@ from fusereid_training.data.held_out import hold_out
 from fusereid_training.data.pixels import load_pixels
 from fusereid_training.data.unlabelled import unlabelled
 from fusereid_training.evaluation.metrics import Labels
+from fusereid_training.export.weights import load_network
 from fusereid_training.export.writer import Material, write_bundle
 from fusereid_training.loop import distributed
 from fusereid_training.loop.checkpoint import Checkpoints
@@ -47,9 +48,12 @@ def train(
     target: Path | None = None,
     teacher: Bundle | None = None,
     run: Path | None = None,
+    start: Bundle | None = None,
 ) -> None:
     require_unused(out)
     device = prepare_torch(recipe.seed)
+    network = load_network(start) if start else FusedNetwork(recipe.network, recipe.network.pretrained)
+    recipe = recipe.changed({"network": network.settings.model_dump()})
     found = [_labelled(source) for source in sources]
     crops = merge(found)
     labels = Labels.of(crops)
@@ -62,8 +66,8 @@ def train(
     console.print(f"Holding out {len(np.unique(labels.people[held_out]))} people to fit the ranking on")
 
     taught_by = teacher.manifest.fingerprint if teacher else None
-    checkpoints = Checkpoints(out, recipe, pixels, labels.people, held_out, site_pixels, taught_by or "", kept_in=run)
-    network = FusedNetwork(recipe.network, recipe.network.pretrained)
+    models = (taught_by or "") + (f"from {start.manifest.fingerprint}" if start else "")
+    checkpoints = Checkpoints(out, recipe, pixels, labels.people, held_out, site_pixels, models, kept_in=run)
     lessons = network, pixels, labels.hiding(held_out), recipe
     source = Distillation(*lessons, teacher) if teacher else Supervised(*lessons)
     task: Task = source
@@ -83,6 +87,7 @@ def train(
         "sources": [f"{path.resolve().name}: {describe(each)}" for path, each in zip(sources, found, strict=True)],
         "target": describe(site) if site else None,
         "teacher": taught_by,
+        "started_from": start and {"fingerprint": start.manifest.fingerprint, **start.manifest.provenance},
         "recipe": recipe.model_dump(),
     }
     sites = np.repeat(np.arange(len(found)), [len(each) for each in found])
