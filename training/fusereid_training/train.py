@@ -11,6 +11,7 @@ from fusereid.datasets.crop import Crop
 from fusereid.datasets.folders import describe, find_crops, merge
 from fusereid.errors import FusereidError
 from fusereid.machine.files import require_unused
+from fusereid.model.bundle import Bundle
 from fusereid.model.features import Integers
 from fusereid.model.imaging import Pixels
 from fusereid.terminal.console import console
@@ -18,6 +19,7 @@ from fusereid_training.data.held_out import hold_out
 from fusereid_training.data.pixels import load_pixels
 from fusereid_training.data.unlabelled import unlabelled
 from fusereid_training.evaluation.metrics import Labels
+from fusereid_training.export.weights import load_network
 from fusereid_training.export.writer import Material, write_bundle
 from fusereid_training.loop import distributed
 from fusereid_training.loop.checkpoint import Checkpoints
@@ -28,6 +30,7 @@ from fusereid_training.network.fused import FusedNetwork
 from fusereid_training.recipe import Recipe
 from fusereid_training.tasks.adaptation.report import report_folder
 from fusereid_training.tasks.adaptation.self_training import adopt_statistics
+from fusereid_training.tasks.distillation import Distillation
 from fusereid_training.tasks.paper.camera_styles import draw_styles, learn_styles
 from fusereid_training.tasks.paper.invariance import Invariance
 from fusereid_training.tasks.paper.stargan import Generator
@@ -37,9 +40,20 @@ STYLE_SHARE = 0.25
 """The most of `--minutes` that the StarGAN may take."""
 
 
-def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock, target: Path | None = None) -> None:
+def train(
+    sources: Sequence[Path],
+    recipe: Recipe,
+    out: Path,
+    clock: Clock,
+    target: Path | None = None,
+    teacher: Bundle | None = None,
+    run: Path | None = None,
+    start: Bundle | None = None,
+) -> None:
     require_unused(out)
     device = prepare_torch(recipe.seed)
+    network = load_network(start) if start else FusedNetwork(recipe.network, recipe.network.pretrained)
+    recipe = recipe.changed({"network": network.settings.model_dump()})
     found = [_labelled(source) for source in sources]
     crops = merge(found)
     labels = Labels.of(crops)
@@ -51,9 +65,11 @@ def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock, targ
     held_out = hold_out(labels, recipe.export.held_out, recipe.seed)
     console.print(f"Holding out {len(np.unique(labels.people[held_out]))} people to fit the ranking on")
 
-    checkpoints = Checkpoints(out, recipe.model_dump_json(), pixels, labels.people, site_pixels)
-    network = FusedNetwork(recipe.network, recipe.network.pretrained)
-    source = Supervised(network, pixels, labels.hiding(held_out), recipe)
+    taught_by = teacher.manifest.fingerprint if teacher else None
+    models = (taught_by or "") + (f"from {start.manifest.fingerprint}" if start else "")
+    checkpoints = Checkpoints(out, recipe, pixels, labels.people, held_out, site_pixels, models, kept_in=run)
+    lessons = network, pixels, labels.hiding(held_out), recipe
+    source = Distillation(*lessons, teacher) if teacher else Supervised(*lessons)
     task: Task = source
     if site:
         cameras = Labels.of(site).cameras
@@ -70,11 +86,13 @@ def train(sources: Sequence[Path], recipe: Recipe, out: Path, clock: Clock, targ
     provenance = {
         "sources": [f"{path.resolve().name}: {describe(each)}" for path, each in zip(sources, found, strict=True)],
         "target": describe(site) if site else None,
+        "teacher": taught_by,
+        "started_from": start and {"fingerprint": start.manifest.fingerprint, **start.manifest.provenance},
         "recipe": recipe.model_dump(),
     }
     sites = np.repeat(np.arange(len(found)), [len(each) for each in found])
     write_bundle(out, network, Material(pixels, labels, held_out, sites), recipe.export, provenance, history, clock)
-    checkpoints.discard()
+    checkpoints.finish()
 
 
 def _camera_styles(
