@@ -31,14 +31,15 @@ from fusereid_training.tasks.inference import describe_crops
 FEWEST_CROPS = 200
 
 
-def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock) -> None:
+def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock, layout: str | None = None) -> None:
     require_unused(out)
     device = prepare_torch(recipe.seed)
-    crops = unlabelled(folder)
+    network = load_network(bundle).to(device)
+    crops = unlabelled(folder, layout)
     _require_enough(len(crops))
     pixels, cameras = load_pixels(crops, bundle.manifest.size, out), Labels.of(crops).cameras
     checkpoints = Checkpoints(out, recipe, bundle.manifest.fingerprint, pixels, cameras)
-    task = _distinct_crops_task(load_network(bundle).to(device), pixels, cameras, recipe)
+    task = _distinct_crops_task(network, pixels, cameras, recipe)
     history = fit(task, recipe.schedule, len(task.pixels), clock, checkpoints)
     distributed.leave()
     if not distributed.leads():
@@ -54,7 +55,7 @@ def adapt(folder: Path, bundle: Bundle, recipe: Recipe, out: Path, clock: Clock)
     material = Material(task.pixels, task.labels, task.held_out, np.zeros(len(task.pixels), int), guessed=True)
     write_bundle(out, task.teacher, material, recipe.export, provenance, history, clock)
     checkpoints.finish()
-    console.print("To use it, stop the server, then give it as --model to `fusereid reembed` and to `fusereid serve`")
+    console.print("To use it, give it as --model to `fusereid reembed`. Running servers change over by themselves")
 
 
 def _distinct_crops_task(network: FusedNetwork, pixels: Pixels, cameras: Integers, recipe: Recipe) -> SelfTraining:

@@ -6,20 +6,22 @@ from typing import Annotated, Literal
 
 import typer
 
-from fusereid.terminal.cli import DeviceOption, ModelOption
+from fusereid.datasets.options import LayoutOption
+from fusereid.terminal.cli import DeviceOption, ModelOption, OutOption
 from fusereid_training.loop.clock import Clock
 
-Out = Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder to write the model to.")]
 RecipeOption = Annotated[str | None, typer.Option(metavar="NAME|FILE", help="A built-in recipe or a TOML file.")]
 Minutes = Annotated[float | None, typer.Option(min=0.1, help="Fit the whole run into this wall-clock time.")]
 
 
 def train(
     source: Annotated[list[Path], typer.Option(metavar="DIR", help="Labelled crops. Repeat for several sets.")],
-    out: Out,
+    out: OutOption,
+    layout: LayoutOption = None,
     target: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Unlabelled crops to adapt to, by the paper's method.")
     ] = None,
+    target_layout: Annotated[str | None, typer.Option(metavar="LEVELS", help="The --layout of --target.")] = None,
     teacher: Annotated[Path | None, typer.Option(metavar="BUNDLE", help="A stronger model to learn from too.")] = None,
     start: Annotated[
         Path | None, typer.Option(metavar="BUNDLE", help="Start from this model's network, in place of ImageNet's.")
@@ -43,14 +45,16 @@ def train(
     settings = load_recipe(recipe or usual, usual)
     if epochs is not None:
         settings = settings.changed({"schedule": {"epochs": epochs}})
-    training.train(source, settings, out, clock, target, teacher and Bundle.open(teacher), run, start and Bundle.open(start))
+    taught_by, started_from = (Bundle.open(path) if path else None for path in (teacher, start))
+    training.train(source, settings, out, clock, target, taught_by, run, started_from, layout, target_layout)
 
 
 def adapt(
     folder: Annotated[
         Path, typer.Argument(metavar="DIR", help="The site's crops: a folder for each camera, or a CSV.")
     ],
-    out: Out,
+    out: OutOption,
+    layout: LayoutOption = None,
     model: ModelOption = None,
     recipe: RecipeOption = None,
     minutes: Minutes = None,
@@ -61,11 +65,12 @@ def adapt(
     from fusereid_training import adapt as adaptation
     from fusereid_training.recipe import load_recipe
 
-    adaptation.adapt(folder, Bundle.open(model), load_recipe(recipe or "adapt", "adapt"), out, clock)
+    adaptation.adapt(folder, Bundle.open(model), load_recipe(recipe or "adapt", "adapt"), out, clock, layout)
 
 
 def evaluate(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Labelled crops that the model never trained on.")],
+    layout: LayoutOption = None,
     model: ModelOption = None,
     device: DeviceOption = "auto",
     precision: Annotated[
@@ -95,7 +100,7 @@ def evaluate(
     one_blas_thread()
     bundle = Bundle.open(model)
     embedder = Embedder.open(bundle, device, precision)
-    evaluation = Evaluation.of(find_split(folder), bundle.manifest, embedder, query_top, camera_correction)
+    evaluation = Evaluation.of(find_split(folder, layout), bundle.manifest, embedder, query_top, camera_correction)
     placings, outcomes = evaluation.placings(expand), evaluation.open_set()
     scores, open_set = evaluation.scores(placings), {name: each.figures() for name, each in outcomes.items()}
     if report:

@@ -49,18 +49,20 @@ def train(
     teacher: Bundle | None = None,
     run: Path | None = None,
     start: Bundle | None = None,
+    layout: str | None = None,
+    target_layout: str | None = None,
 ) -> None:
     require_unused(out)
     device = prepare_torch(recipe.seed)
     network = load_network(start) if start else FusedNetwork(recipe.network, recipe.network.pretrained)
     recipe = recipe.changed({"network": network.settings.model_dump()})
-    found = [_labelled(source) for source in sources]
+    found = [_labelled(source, layout) for source in sources]
     crops = merge(found)
     labels = Labels.of(crops)
     if labels.people.max() < 1:
         raise FusereidError("training needs crops of at least two people")
     pixels = load_pixels(crops, recipe.network.size, out)
-    site = [] if target is None else unlabelled(target)
+    site = [] if target is None else unlabelled(target, target_layout)
     site_pixels = load_pixels(site, recipe.network.size, out)
     held_out = hold_out(labels, recipe.export.held_out, recipe.seed)
     console.print(f"Holding out {len(np.unique(labels.people[held_out]))} people to fit the ranking on")
@@ -107,8 +109,8 @@ def _camera_styles(
     return styles
 
 
-def _labelled(source: Path) -> list[Crop]:
-    crops = find_crops(source)
+def _labelled(source: Path, layout: str | None) -> list[Crop]:
+    crops = find_crops(source, layout=layout)
     console.print(f"{source}: {describe(crops)}")
     labelled = [crop for crop in crops if crop.person is not None]
     if not labelled:

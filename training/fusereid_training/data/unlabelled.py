@@ -9,8 +9,8 @@ from fusereid.terminal.console import console
 from fusereid_training.data.thinning import thin_tracks
 
 
-def unlabelled(folder: Path) -> list[Crop]:
+def unlabelled(folder: Path, layout: str | None = None) -> list[Crop]:
     """Person labels are dropped here, so that nothing after can learn from them."""
-    crops = [replace(crop, person=None) for crop in find_crops(folder)]
+    crops = [replace(crop, person=None) for crop in find_crops(folder, layout=layout)]
     console.print(f"{folder}: {describe(crops)}")
     return thin_tracks(crops)
