@@ -18,7 +18,7 @@ from fusereid_server.gallery import records, reembedding
 from fusereid_server.gallery.adding import Upload, add
 from fusereid_server.gallery.gallery import Gallery
 from fusereid_server.storage.index.shortlist import Indexing
-from fusereid_server.storage.locations import open_store
+from fusereid_server.storage.locations import is_redis, open_store
 from fusereid_server.storage.sqlite.store import SqliteStore
 from made_features import MANIFEST
 
@@ -73,7 +73,10 @@ class MadeModel:
 
 
 def opened(location, given=..., exact_up_to=10**6, audit=None, **options):
-    store = open_store(str(location), Indexing(exact_up_to), create=True)
+    store, options = (
+        open_store(str(location), Indexing(exact_up_to), create=True),
+        {"shared": is_redis(str(location))} | options,
+    )
     return closing(Gallery(store, MadeModel, Audit(audit), made_bundle() if given is ... else given, **options))
 
 
@@ -98,7 +101,7 @@ def found(gallery, image, **options):
 
 
 def listed(gallery, **wanted):
-    return records.page(gallery.store, Filter(**wanted), 0, 10**5).items
+    return records.page(gallery, Filter(**wanted), 0, 10**5).items
 
 
 def ids(gallery, **wanted):

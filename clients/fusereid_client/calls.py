@@ -10,14 +10,14 @@ import httpx
 
 from fusereid import schemas
 from fusereid.errors import FusereidError, ImageError
-from fusereid.schemas import MAX_REQUEST_BYTES, Comparison, GroupBy, Health, Match, Record, Stats, Vectors
+from fusereid.schemas import MAX_REQUEST_BYTES, Comparison, GroupBy, Health, Linked, Match, Stats, Vectors
 from fusereid_client.boxes import Boxes, BoxFormat, Classes, Detections
 from fusereid_client.exchange import Exchange, Plan, ServerError
 from fusereid_client.pictures import Channels, File, Picture, Pictures, as_file, listed
 from fusereid_client.values import text, texts
 
 BATCH = 64
-_NARROWING = ("cameras", "since", "until", "track_id", "person_id", "min_probability")
+_NARROWING = ("cameras", "since", "until", "track_id", "person_id", "identity_id", "min_probability")
 Label = str | int
 Time = datetime | float | str
 Value = TypeVar("Value")
@@ -32,11 +32,15 @@ class Filters(TypedDict, total=False):
     until: Time | None
     track_id: Label | None
     person_id: Label | None
+    identity_id: Label | None
 
 
 class QueryOptions(Filters, total=False):
     top_k: int
     camera_id: Label | None
+    captured_at: Time | None
+    crop_id: Label | None
+    like_identity: Label | None
     rerank: bool
     group_by: GroupBy | None
     min_probability: float | None
@@ -61,7 +65,7 @@ def add(
     track_id: Each[Label] = None,
     person_id: Each[Label] = None,
     id: Each[Label] = None,
-) -> Plan[list[Record | None]]:
+) -> Plan[list[Linked | None]]:
     """Store crops, or the `boxes` of one frame. They go 64 to a request, and each request is all or nothing.
 
     A box that lies outside the frame, or is no person's, has None in the place of its record.
@@ -72,9 +76,9 @@ def add(
     given = {"camera_id": camera_id, "captured_at": captured_at, "track_id": track_id, "person_id": person_id, "id": id}
     columns = {name: _column(name, value, len(pictures)) for name, value in given.items()}
     columns["id"] = [each or uuid.uuid4().hex for each in columns["id"]]
-    records: dict[int, Record] = {}
+    records: dict[int, Linked] = {}
     for files in _batches(pictures, channels):
-        reply = yield from _post(exchange, "/gallery", files, _fields_of(files, columns))
+        reply = yield from _post(exchange, "/gallery", files, _columns_of(files, columns))
         records.update(zip(files, schemas.Added.model_validate_json(reply).items, strict=True))
     return [records.get(place) for place in range(len(pictures))]
 
@@ -95,26 +99,31 @@ def add_once(
     columns = {name: _column(name, value, len(pictures)) for name, value in given.items()}
     outcomes: list[schemas.Outcome] = []
     for files in _batches(pictures, None):
-        reply = yield from _post(exchange, "/gallery/once", files, _fields_of(files, columns))
+        reply = yield from _post(exchange, "/gallery/once", files, _columns_of(files, columns))
         outcomes += schemas.Indexed.model_validate_json(reply).outcomes
     return outcomes
 
 
 def query(
     exchange: Exchange,
-    images: Pictures,
+    images: Pictures | None = None,
     *,
     box: Boxes | None = None,
     box_format: BoxFormat | None = None,
     channels: Channels | None = None,
     **options: Unpack[QueryOptions],
 ) -> Plan[list[Match]]:
-    """Rank the gallery against one person: a crop, several of one track, or the `box` of a frame."""
-    pictures = listed(images, box, channels, box_format)
+    """Rank the gallery against one person: a crop, several of one track, or the `box` of a frame.
+
+    `crop_id` or `like_identity` names what is stored, in the place of a picture.
+    """
+    pictures = [] if images is None else listed(images, box, channels, box_format)
     files = {place: as_file(picture, channels) for place, picture in enumerate(pictures) if picture is not None}
     if box is not None and len(files) != 1:
         raise ImageError(f"a query takes the box of one person within the frame, and {len(files)} were given")
-    return schemas.Matches.model_validate_json((yield from _post(exchange, "/query", files, _fields(options)))).results
+    return schemas.Matches.model_validate_json(
+        (yield from _post(exchange, "/query", files, fields_of(options)))
+    ).results
 
 
 def embed(
@@ -143,38 +152,41 @@ def compare(
     return Comparison.model_validate_json((yield from _post(exchange, "/compare", files, {})))
 
 
-def get(exchange: Exchange, id: Label) -> Plan[Record]:
-    return Record.model_validate_json((yield from exchange.send("GET", _path(id))))
+def get(exchange: Exchange, id: Label) -> Plan[Linked]:
+    return Linked.model_validate_json((yield from exchange.send("GET", path_of(id))))
 
 
 def image(exchange: Exchange, id: Label) -> Plan[bytes]:
     """A stored crop, as it was uploaded."""
-    return (yield from exchange.send("GET", f"{_path(id)}/image"))
+    return (yield from exchange.send("GET", f"{path_of(id)}/image"))
 
 
 def page(
     exchange: Exchange, *, limit: int = 100, after: str | None = None, **filters: Unpack[Filters]
 ) -> Plan[schemas.Page]:
     """Records in order of arrival. Pass a page's `next` as `after` for the one that follows."""
-    reply = yield from exchange.send("GET", "/gallery", params=_fields({"limit": limit, "after": after, **filters}))
+    reply = yield from exchange.send("GET", "/gallery", params=fields_of({"limit": limit, "after": after, **filters}))
     return schemas.Page.model_validate_json(reply)
 
 
-def label(exchange: Exchange, id: Label, **labels: Unpack[Labels]) -> Plan[Record]:
+def label(exchange: Exchange, id: Label, **labels: Unpack[Labels]) -> Plan[Linked]:
     """Change the labels that are given. None clears one."""
     changes = {name: text(value) or None for name, value in labels.items()}
-    return Record.model_validate_json((yield from exchange.send("PATCH", _path(id), json=changes)))
+    return Linked.model_validate_json((yield from exchange.send("PATCH", path_of(id), json=changes)))
 
 
 def erase(
     exchange: Exchange, id: Label | None = None, *, everything: bool = False, **filters: Unpack[Filters]
 ) -> Plan[int]:
     """Erase one crop, or those that meet every filter. Return how many there were, which is 0 for an unknown id."""
-    conditions = _fields(filters)
+    conditions = fields_of(filters)
     # Leaving such a filter out would erase more than was meant.
     if unset := [name for name in filters if not conditions.get(name)]:
         raise FusereidError(f"nothing was erased, because {unset[0]} is None or empty")
-    path, params = "/gallery" if id is None else _path(id), conditions | ({"everything": "true"} if everything else {})
+    path, params = (
+        "/gallery" if id is None else path_of(id),
+        conditions | ({"everything": "true"} if everything else {}),
+    )
     try:
         return schemas.Erased.model_validate_json((yield from exchange.send("DELETE", path, params=params))).erased
     except ServerError as error:
@@ -184,7 +196,7 @@ def erase(
 
 
 def stats(exchange: Exchange) -> Plan[Stats]:
-    """How many crops each camera has, and from when to when."""
+    """How many crops each camera has, from when to when, and what the site has learnt."""
     return Stats.model_validate_json((yield from exchange.send("GET", "/stats")))
 
 
@@ -218,7 +230,7 @@ def _batches(pictures: Sequence[Picture | None], channels: Channels | None) -> I
             files, size = {}, 0
 
 
-def _fields_of(files: Mapping[int, File], columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
+def _columns_of(files: Mapping[int, File], columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
     """A value that all share goes once, since the server's time goes mostly by the number of fields."""
     fields = {name: [values[place] for place in files] for name, values in columns.items()}
     return {
@@ -227,11 +239,11 @@ def _fields_of(files: Mapping[int, File], columns: Mapping[str, list[str]]) -> d
     }
 
 
-def _path(id: Label) -> str:
+def path_of(id: Label, under: str = "/gallery") -> str:
     """An id stays one step of the path, whatever it holds."""
     if not (step := text(id)).strip("."):
         raise FusereidError(f"{step!r} is not an id")
-    return f"/gallery/{quote(step, safe='')}"
+    return f"{under}/{quote(step, safe='')}"
 
 
 def _column(name: str, value: object, count: int) -> list[str]:
@@ -243,7 +255,7 @@ def _column(name: str, value: object, count: int) -> list[str]:
     return values
 
 
-def _fields(options: Mapping[str, object]) -> dict[str, str | list[str]]:
+def fields_of(options: Mapping[str, object]) -> dict[str, str | list[str]]:
     fields = {name: texts(value) for name, value in options.items() if value is not None}
     # A form's empty field counts as left out, which would widen the search.
     if empty := [name for name in _NARROWING if name in fields and not any(fields[name])]:

@@ -1,4 +1,4 @@
-"""The two clients. They differ only in how they follow a plan; `calls.py` has the methods."""
+"""The two clients. They differ only in how they follow a plan; `calls.py` and `identity_calls.py` have the methods."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self
 import httpx
 
 from fusereid.errors import FusereidError
-from fusereid_client import calls
+from fusereid_client import calls, identity_calls
 from fusereid_client.exchange import Exchange, Outcome, Plan, Result, ServerError
 
 __all__ = ["AsyncClient", "Client", "FusereidError", "ServerError"]
@@ -107,6 +107,15 @@ class Client:
     erase = _blocking(calls.erase)
     stats = _blocking(calls.stats)
     health = _blocking(calls.health)
+    identities = _blocking(identity_calls.identities)
+    identities_csv = _blocking(identity_calls.identities_csv)
+    journey = _blocking(identity_calls.journey)
+    journey_csv = _blocking(identity_calls.journey_csv)
+    merge = _blocking(identity_calls.merge)
+    split = _blocking(identity_calls.split)
+    reject = _blocking(identity_calls.reject)
+    label_identity = _blocking(identity_calls.label_identity)
+    erase_sightings = _blocking(identity_calls.erase_sightings)
 
 
 class AsyncClient:
@@ -138,3 +147,12 @@ class AsyncClient:
     erase = _awaitable(calls.erase)
     stats = _awaitable(calls.stats)
     health = _awaitable(calls.health)
+    identities = _awaitable(identity_calls.identities)
+    identities_csv = _awaitable(identity_calls.identities_csv)
+    journey = _awaitable(identity_calls.journey)
+    journey_csv = _awaitable(identity_calls.journey_csv)
+    merge = _awaitable(identity_calls.merge)
+    split = _awaitable(identity_calls.split)
+    reject = _awaitable(identity_calls.reject)
+    label_identity = _awaitable(identity_calls.label_identity)
+    erase_sightings = _awaitable(identity_calls.erase_sightings)

@@ -47,13 +47,19 @@ def index(
 
 
 def query(
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Crops of one person.")],
+    images: Annotated[list[Path] | None, typer.Argument(metavar="[IMAGE]...", help="Crops of one person.")] = None,
+    crop: Annotated[str | None, typer.Option(metavar="ID", help="Ask with this stored crop.")] = None,
+    like: Annotated[str | None, typer.Option(metavar="IDENTITY", help="Ask with this identity's best crops.")] = None,
+    camera: Annotated[str | None, typer.Option(metavar="NAME", help="Where the picture was taken.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="When the picture was taken.")] = None,
     top_k: int = 10,
     cameras: Cameras = None,
     exclude_cameras: Cameras = None,
     since: Time = None,
     until: Time = None,
-    group_by: Annotated[Literal["track", "person"] | None, typer.Option(help="Only the best crop of each.")] = None,
+    group_by: Annotated[
+        Literal["track", "person", "sighting", "identity"] | None, typer.Option(help="Only the best crop of each.")
+    ] = None,
     min_probability: float | None = None,
     expand: Annotated[int, typer.Option(help="Add this many of the best results to the query, and ask again.")] = 0,
     sheet: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw the results, as PNG or JPEG.")] = None,
@@ -67,12 +73,13 @@ def query(
     from fusereid_client.client import Client
 
     options = _given(cameras=cameras, exclude_cameras=exclude_cameras, since=since, until=until, expand=expand or None)
+    options |= _given(crop_id=crop, like_identity=like, camera_id=camera, captured_at=at)
     with Client(url, key) as client:
         matches = client.query(images, top_k=top_k, group_by=group_by, min_probability=min_probability, **options)
         if sheet:
             from fusereid_client.sheet import write_sheet
 
-            write_sheet(sheet, client, [image.read_bytes() for image in images], matches)
+            write_sheet(sheet, client, [image.read_bytes() for image in images or []], matches)
     if as_json:
         print(json.dumps([match.model_dump(mode="json") for match in matches]))
     elif only_ids:
@@ -84,6 +91,10 @@ def query(
 def erase(
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Crops to erase.")] = None,
     person: Annotated[str | None, typer.Option(help="Every crop with this person id.")] = None,
+    identity: Annotated[
+        str | None, typer.Option(metavar="ID", help="This identity's sightings, after a review.")
+    ] = None,
+    sightings: Annotated[str | None, typer.Option(metavar="IDS", help="These sightings, with commas between.")] = None,
     track: Annotated[str | None, typer.Option(help="Every crop with this track id. It needs --cameras.")] = None,
     cameras: Cameras = None,
     since: Time = None,
@@ -93,13 +104,18 @@ def erase(
     url: Url = DEFAULT_URL,
     key: Key = None,
 ) -> None:
-    """Erase crops for good: by id, or all that meet every filter."""
+    """Erase crops for good: by id, a whole person's, or all that meet every filter."""
     from fusereid_client.client import Client
 
     filters = _given(person_id=person, track_id=track, cameras=cameras, since=since, until=until)
-    if bool(ids) + bool(filters) + everything != 1:
-        raise FusereidError("give ids, or filters such as --person, or --everything")
+    if bool(ids) + bool(filters) + bool(identity or sightings) + everything != 1:
+        raise FusereidError("give ids, or --identity, or filters such as --person, or --everything")
     with Client(url, key) as client:
+        if identity or sightings:
+            from fusereid_client.reviewing import erase_person
+
+            erase_person(client, identity, None if sightings is None else sightings.split(","), ask=not yes)
+            return
         if ids:
             unknown = [each for each in dict.fromkeys(ids) if not client.erase(each)]
             print(f"Erased {len(set(ids)) - len(unknown):,} crops")
@@ -111,8 +127,72 @@ def erase(
         print(f"Erased {client.erase(everything=everything, **filters):,} crops")
 
 
+def identities(
+    identity: Annotated[str | None, typer.Argument(metavar="[ID]", help="Show this one's journey.")] = None,
+    cameras: Cameras = None,
+    since: Time = None,
+    until: Time = None,
+    person: Annotated[str | None, typer.Option(help="Only those with this person id.")] = None,
+    strays: Annotated[bool, typer.Option("--strays", help="Also list fragments too small to count.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV in place of a table.")] = False,
+    as_json: AsJson = False,
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+) -> None:
+    """Show who was seen, or where one of them went."""
+    from fusereid.terminal.console import console
+    from fusereid.terminal.results_table import print_identities, print_journey
+    from fusereid_client.client import Client
+
+    filters = _given(cameras=cameras, since=since, until=until, person_id=person)
+    if (identity and filters) or (as_csv and as_json):
+        raise FusereidError("give an id or filters, and --csv or --json, but not both")
+    with Client(url, key) as client:
+        if as_csv:
+            table = client.journey_csv(identity) if identity else client.identities_csv(strays=strays, **filters)
+            sys.stdout.buffer.write(table)
+        elif identity:
+            journey = client.journey(identity)
+            print(journey.model_dump_json()) if as_json else print_journey(journey)
+        else:
+            found = client.identities(limit=1000, strays=strays, **filters)
+            while found.next:
+                more = client.identities(limit=1000, after=found.next, strays=strays, **filters)
+                found = more.model_copy(update={"items": found.items + more.items})
+            print(found.model_dump_json()) if as_json else print_identities(found.items)
+        if pending := client.health().pending:
+            console.print(f"Linking has yet to take in {pending:,} crops, so this may change")
+
+
+def correct(
+    identity: Annotated[str, typer.Argument(metavar="ID", help="The identity.")],
+    merge: Annotated[str | None, typer.Option(metavar="IDENTITIES", help="These are the same person.")] = None,
+    accept: Annotated[str | None, typer.Option(metavar="SIGHTINGS", help="These are this person too.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="SIGHTINGS", help="These are one other person.")] = None,
+    reject: Annotated[str | None, typer.Option(metavar="SIGHTINGS", help="These are not this person.")] = None,
+    person: Annotated[str | None, typer.Option(help="Label all its crops. An empty one clears the label.")] = None,
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+) -> None:
+    """Put an identity right, for good. Lists have commas between their ids."""
+    from fusereid.terminal.results_table import print_journey
+    from fusereid_client.client import Client
+
+    if len(_given(merge=merge, accept=accept, split=split, reject=reject, person=person)) != 1:
+        raise FusereidError("give one of --merge, --accept, --split, --reject and --person")
+    with Client(url, key) as client:
+        if split is not None:
+            print_journey(client.split(identity, sightings=split))
+        elif reject is not None:
+            print_journey(client.reject(identity, sightings=reject))
+        elif person is not None:
+            print_journey(client.label_identity(identity, person))
+        else:
+            print_journey(client.merge(identity, **_given(identities=merge, sightings=accept)))
+
+
 def stats(as_json: AsJson = False, url: Url = DEFAULT_URL, key: Key = None) -> None:
-    """Show a server's model, and how many crops each camera has."""
+    """Show a server's model, how many crops each camera has, and what the site has learnt."""
     from fusereid.terminal.results_table import print_stats
     from fusereid_client.client import Client
 

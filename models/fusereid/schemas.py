@@ -1,6 +1,5 @@
 """What travels over HTTP, shared by the server and the client."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -37,7 +36,11 @@ Moment = Annotated[
     BeforeValidator(lambda value: parse_time(str(value))),
     WithJsonSchema({"type": "string", "description": "ISO 8601 with a zone, or seconds since 1970"}),
 ]
-GroupBy = Literal["track", "person"]
+GroupBy = Literal["track", "person", "sighting", "identity"]
+LinkId = Annotated[str, StringConstraints(pattern=r"^[1-9][0-9]{0,14}$")]
+"""Of a sighting or an identity."""
+MAX_IDS = 1000
+LinkIds = Annotated[list[LinkId], BeforeValidator(_split), Field(max_length=MAX_IDS)]
 
 
 class Request(BaseModel):
@@ -55,6 +58,7 @@ class Filter(Request):
     until: Moment | None = None
     track_id: Label | None = None
     person_id: Label | None = None
+    identity_id: LinkId | None = None
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -69,8 +73,11 @@ class Filter(Request):
 class QueryOptions(Filter):
     top_k: int = Field(10, ge=1, le=MAX_TOP_K)
     camera_id: Camera | None = Field(None, description="Where the query was taken. Never a filter.")
-    rerank: bool = True
-    group_by: GroupBy | None = Field(None, description="Return only the best crop of each track or person.")
+    captured_at: Moment | None = Field(None, description="When the query was taken. Never a filter.")
+    crop_id: CropId | None = Field(None, description="Ask with this stored crop, in the place of an image.")
+    like_identity: LinkId | None = Field(None, description="Ask with this identity's best crops.")
+    rerank: bool = Field(True, description="False orders by the model's global distance alone.")
+    group_by: GroupBy | None = Field(None, description="Return only the best crop of each.")
     min_probability: float | None = Field(None, ge=0, le=1)
     expand: int = Field(0, ge=0, le=20, description="Add this many of the best results to the query, and ask again.")
 
@@ -90,6 +97,13 @@ class Record(BaseModel):
     person_id: str | None = None
 
 
+class Linked(Record):
+    """Both are null until the crop has been linked, and when linking is off."""
+
+    identity_id: str | None = None
+    sighting_id: str | None = None
+
+
 class Distances(BaseModel):
     distance: float
     global_distance: float
@@ -97,12 +111,12 @@ class Distances(BaseModel):
     match_probability: float | None = Field(None, description="Null when the model has no calibration.")
 
 
-class Match(Distances, Record):
+class Match(Distances, Linked):
     pass
 
 
 class Added(BaseModel):
-    items: list[Record]
+    items: list[Linked]
 
 
 Outcome = Literal["added", "present", "updated", "repeated", "erased", "too_old"]
@@ -125,14 +139,30 @@ class CameraStats(BaseModel):
     last: datetime
 
 
+class Route(BaseModel):
+    origin: str
+    destination: str
+    seconds: float = Field(description="The likeliest time from one camera to the other, by their own clocks.")
+    links: int = Field(description="About how many links took that long.")
+
+
+class Learnt(BaseModel):
+    """What the site has learnt by itself."""
+
+    corrected_cameras: int = Field(description="How many have seen enough people for their look to be taken out.")
+    linking: bool
+    identities: int = Field(0, description="Without stray fragments.")
+    sightings: int = 0
+    metric_links: int = Field(0, description="The links between cameras that the metric was learnt from.")
+    travel_times: bool = Field(False, description="Whether any are in use.")
+    routes: list[Route] = []
+    reliance: float = Field(0, description="How far the ranking goes by the links and the metric, from 0 to 1.")
+
+
 class Stats(BaseModel):
     count: int
     cameras: list[CameraStats]
-
-    @classmethod
-    def of(cls, cameras: Iterable[CameraStats]) -> Self:
-        ordered = sorted(cameras, key=lambda camera: camera.camera_id)
-        return cls(count=sum(camera.count for camera in ordered), cameras=ordered)
+    learnt: Learnt | None = None
 
 
 class Erased(BaseModel):
@@ -142,6 +172,51 @@ class Erased(BaseModel):
 class Matches(BaseModel):
     model: str
     results: list[Match]
+
+
+class Identity(BaseModel):
+    id: str
+    person_id: str | None = Field(description="The label that a user gave to any of its crops.")
+    first: datetime
+    last: datetime
+    cameras: list[str]
+    crops: int
+
+
+class Identities(BaseModel):
+    items: list[Identity]
+    total: int
+    next: str | None = Field(description="Pass as `after` for the next page. Null on the last.")
+
+
+class Sighting(BaseModel):
+    id: str
+    camera_id: str
+    first: datetime
+    last: datetime
+    crops: int
+    crop_id: str = Field(description="Its best crop.")
+
+
+class Journey(Identity):
+    sightings: list[Sighting] = Field(description="In order of time.")
+
+
+class Choice(Request):
+    """The crops that a correction is about."""
+
+    identities: LinkIds = []
+    sightings: LinkIds = []
+    crops: Annotated[list[CropId], Field(max_length=MAX_IDS)] = []
+
+
+class Naming(Request):
+    person_id: OptionalLabel = Field(description="Null clears it.")
+
+
+class ErasedSightings(Erased):
+    unknown: list[str] = Field(description="Sightings that were not there. They may have been joined to others.")
+    near_misses: list[Match] = Field(description="The best crop of each remaining sighting that may be the person.")
 
 
 class Vectors(BaseModel):
@@ -168,6 +243,7 @@ class Health(BaseModel):
     index: Literal["exact", "ivf", "redis"]
     index_device: Literal["cpu", "cuda"]
     count: int | None = Field(description="Null when the server has keys and the request gives none.")
+    pending: int = Field(0, description="Crops that linking has yet to take in. It is 0 once it has caught up.")
 
 
 class Culprit(BaseModel):

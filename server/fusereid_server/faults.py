@@ -37,8 +37,12 @@ class IdTaken(Fault):
 
 
 class NotFound(Fault):
-    def __init__(self, crop_id: str) -> None:
-        super().__init__(f"there is no crop with the id {crop_id}")
+    def __init__(self, kind: str, id: str, advice: str = "") -> None:
+        super().__init__(f"there is no {kind} with the id {id}{advice and '. '}{advice}")
+
+
+class Contradiction(Fault):
+    """A correction goes against the labels."""
 
 
 class ErasurePending(Fault):

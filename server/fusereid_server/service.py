@@ -22,6 +22,7 @@ from fusereid_server.storage.sqlite.folder import AUDIT
 
 log = logging.getLogger(__name__)
 UPKEEP_SECONDS = 1.0
+LINKING_SECONDS = 0.5
 RETENTION_SECONDS = 60.0
 AFTER_FAILURE_SECONDS = 5.0
 
@@ -37,6 +38,7 @@ class Service:
                 _attempt(expiring)  # Before the first query can see what has expired meanwhile.
                 self._repeat(expiring, min(RETENTION_SECONDS, settings.retention_days * 86400 / 2), stack)
             self._repeat(self.gallery.keep_up, UPKEEP_SECONDS, stack)
+            self._repeat(self.gallery.linking.keep_up, LINKING_SECONDS, stack)
             self._resources = stack.pop_all()
 
     def close(self) -> None:
@@ -65,6 +67,8 @@ def _open_gallery(settings: Settings) -> Gallery:
         server=f"{socket.gethostname()}:{settings.port}",
         retention_days=settings.retention_days,
         camera_correction=settings.camera_correction,
+        linking=settings.linking,
+        shared=not in_folder,
     )
 
 

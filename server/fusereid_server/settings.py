@@ -37,6 +37,8 @@ class Settings(BaseSettings):
     retention_days: float | None = Field(None, gt=0)
     camera_correction: bool = True
     """Whether each camera's look is taken out of the distances."""
+    linking: bool = True
+    """Whether crops are linked into sightings and identities. False also deletes the links that were made."""
     exact_up_to: int = Field(EXACT_UP_TO, ge=0)
     """Raising it keeps search exact for longer, at 1 KB of memory a crop and a slower query."""
     max_requests: int = Field(48, ge=1)

@@ -82,7 +82,7 @@ def evaluate(
     report: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder for plots and sheets.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
 ) -> None:
-    """Score a model by the Market-1501 protocol, and on queries of whom half are absent."""
+    """Score a model alone, the server's ranking, its identities and its probabilities."""
     from rich.console import Console
     from rich.table import Table
 
@@ -101,16 +101,23 @@ def evaluate(
     bundle = Bundle.open(model)
     embedder = Embedder.open(bundle, device, precision)
     evaluation = Evaluation.of(find_split(folder, layout), bundle.manifest, embedder, query_top, camera_correction)
-    placings, outcomes = evaluation.placings(expand), evaluation.open_set()
-    scores, open_set = evaluation.scores(placings), {name: each.figures() for name, each in outcomes.items()}
+    alone, served = evaluation.placings(expand), evaluation.served()
+    outcomes = evaluation.open_set() | evaluation.served_open_set()
+    open_set, linking = {name: each.figures() for name, each in outcomes.items()}, evaluation.linked.figures()
     if report:
-        write_pictures(report, evaluation, placings, outcomes)
+        write_pictures(report, evaluation, alone | served, outcomes)
     if as_json:
-        print(json.dumps(scores | {"open set": open_set}))
+        print(json.dumps(evaluation.scores(alone | served) | {"open set": open_set, "linking": linking}))
         return
-    for title, rows in ((f"{embedder.precision} on {embedder.device}", scores), ("at probability 0.9", open_set)):
+    tables = {
+        f"The model alone, {embedder.precision} on {embedder.device}": evaluation.scores(alone),
+        "The server's ranking. It uses times and the gallery's own links": evaluation.scores(served),
+        "Linking, with no labels": {"identities": linking},
+        "At probability 0.9. Rows that name a gallery are the model alone": open_set,
+    }
+    for title, rows in tables.items():
         if rows:
-            table = Table(title, *next(iter(rows.values())))
+            table = Table("", *next(iter(rows.values())), title=title)
             for name, row in rows.items():
-                table.add_row(name, *(f"{value:.{3 if 'error' in key else 1}f}" for key, value in row.items()))
+                table.add_row(name, *(str(round(value, 3 if "error" in key else 1)) for key, value in row.items()))
             Console().print(table)

@@ -1,6 +1,8 @@
 """How Market-1501, MSMT17, MARS and VeRi name their files and their splits."""
 
 import re
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +23,10 @@ _LISTS = {TRAIN: ("list_train.txt", "list_val.txt"), QUERY: ("list_query.txt",),
 _MARKET = re.compile(r"(?P<person>-1|\d{1,7})_c(?P<camera>\d+)[s_]")  # VeRi's too. Eight digits would be a date.
 _MARS = re.compile(r"(?P<person>00-1|\d{4})C(?P<camera>\d)T(?P<track>\d{4})F\d")
 _MSMT = re.compile(r"(?P<person>\d{4})_\d+_(?P<camera>\d\d)_\d{4}(morning|noon|afternoon)_")
+
+_MARKET_FRAME = re.compile(r"-?\d+_c(\d)s(\d)_(\d{6})_\d\d\.")
+_MARKET_START, _MARKET_RATE = datetime(2015, 1, 1, tzinfo=UTC), 25
+"""The names give no date, so this one stands in for it."""
 
 
 class Part(NamedTuple):
@@ -70,6 +76,20 @@ def read_names(paths: list[Path], root: Path) -> list[Crop]:
         crops.append(Crop(path, f"c{int(name['camera'])}", person, track))
     pass_over("junk, person -1", junk, root)
     return crops
+
+
+def with_market_times(crops: list[Crop], root: Path) -> list[Crop]:
+    """A camera's recordings follow each other. Each is as long as its last frame in any split under `root`."""
+    names = [_MARKET_FRAME.match(crop.path.name) for crop in crops]
+    if not all(names) or all(int(name[3]) < 100 for name in names if name):  # Converted sets count shots there.
+        return crops
+    lengths: dict[tuple[str, str], int] = {}
+    for name in filter(None, (_MARKET_FRAME.match(path.name) for path in root.glob("*/*"))):
+        lengths[name[1], name[2]] = max(lengths.get((name[1], name[2]), 0), int(name[3]))
+    starts = {key: sum(lengths[other] for other in lengths if other[0] == key[0] and other < key) for key in lengths}
+    frames = [starts.get((name[1], name[2]), 0) + int(name[3]) for name in names if name]
+    times = (_MARKET_START + timedelta(seconds=frame / _MARKET_RATE) for frame in frames)
+    return [replace(crop, time=crop.time or time) for crop, time in zip(crops, times, strict=True)]
 
 
 def _subfolders(root: Path) -> dict[str, Path]:

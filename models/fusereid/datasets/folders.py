@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fusereid.datasets import layouts
-from fusereid.datasets.benchmarks import GALLERY, QUERY, TRAIN, Part, find_part, has_splits
+from fusereid.datasets.benchmarks import GALLERY, QUERY, TRAIN, Part, find_part, has_splits, with_market_times
 from fusereid.datasets.crop import Crop
 from fusereid.datasets.crop_table import read_table
 from fusereid.datasets.listing import entries, is_picture, pass_over, pictures, some
@@ -42,8 +42,11 @@ def find_split(location: Path, layout: str | None = None) -> Split:
     gallery = find_crops(location, GALLERY, layout)
     root, split = _locate(location, layout)
     if split and find_part(root, QUERY):
-        return Split(find_crops(location, QUERY, layout), gallery)
-    first = {(crop.person, crop.camera): crop for crop in reversed(gallery) if crop.person is not None}
+        queries = find_crops(location, QUERY, layout)
+        crops = with_market_times(queries + gallery, root)
+        return Split(crops[: len(queries)], crops[len(queries) :])
+    in_order = sorted(gallery, key=lambda crop: (crop.time.timestamp() if crop.time else 0, crop.path))
+    first = {(crop.person, crop.camera): crop for crop in reversed(in_order) if crop.person is not None}
     if not first:
         raise FusereidError(f"{location} has no person labels; use DIR/<person>/<camera>/* or a person column")
     console.print("Taking each person's first crop in each camera as a query. Published scores use other queries")

@@ -27,10 +27,12 @@ CHANCE_MARGIN = 3
 
 @dataclass(frozen=True)
 class CameraLooks:
-    """Each field is [1 or parts, directions, dimensions]: orthogonal rows u, for the map x − Σ (x · u) u."""
+    """Each array is [1 or parts, directions, dimensions]: orthogonal rows u, for the map x − Σ (x · u) u."""
 
     embeddings: Floats
     parts: Floats
+    cameras: int
+    """How many it was fitted on."""
 
     @classmethod
     def fit(cls, sample: Features, cameras: Integers) -> Self | None:
@@ -46,7 +48,7 @@ class CameraLooks:
                 embeddings.append(crops.embeddings[None])
                 parts.append(crops.parts.swapaxes(0, 1))
                 weights.append(shares)
-        return cls(_directions(embeddings, weights), _directions(parts, weights)) if weights else None
+        return cls(_directions(embeddings, weights), _directions(parts, weights), len(weights)) if weights else None
 
     def remove(self, features: Features) -> Features:
         parts = _damped(features.parts.swapaxes(0, 1), self.parts).swapaxes(0, 1)

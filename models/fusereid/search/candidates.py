@@ -18,8 +18,6 @@ class Candidates:
     features: Features
     """As stored: not corrected."""
     cameras: Integers
-    times: NDArray[np.float64]
-    """Seconds since 1970, or NaN."""
     sightings: Integers
     """Shared by the crops of one sighting or track, and by no others in any camera. `UNKNOWN` joins nothing."""
     people: Integers
@@ -29,7 +27,7 @@ class Candidates:
     def bare(cls, features: Features, cameras: Integers | None = None) -> Self:
         """Crops of which nothing else is known."""
         unknown = np.full(len(features), UNKNOWN)
-        return cls(features, unknown if cameras is None else cameras, np.full(len(features), np.nan), unknown, unknown)
+        return cls(features, unknown if cameras is None else cameras, unknown, unknown)
 
     def __len__(self) -> int:
         return len(self.features)

@@ -33,5 +33,10 @@ def log_odds(curve: Calibration, evidence: Evidence, gallery_size: float) -> Flo
 
 
 def probability(curve: Calibration, evidence: Evidence, gallery_size: float) -> Floats:
-    chance: Floats = (1 + np.tanh(log_odds(curve, evidence, gallery_size) / 2)) / 2
-    return chance
+    return chance(log_odds(curve, evidence, gallery_size))
+
+
+def chance(odds: Floats) -> Floats:
+    """From log-odds."""
+    chances: Floats = (1 + np.tanh(odds / 2)) / 2
+    return chances

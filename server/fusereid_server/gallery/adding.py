@@ -111,7 +111,7 @@ def add_once(gallery: Gallery, uploads: Sequence[Upload]) -> list[Outcome]:
             else:
                 outcomes[place], fresh[place] = "added", replace(upload, id=picture_id(upload.image)).stored(now)
             seen.add(upload.image)
-        if _store(gallery, uploads, fresh) and relabel_crops(store, headers, changed):
+        if _store(gallery, uploads, fresh) and relabel_crops(gallery, headers, changed):
             break
     return list(outcomes.values())
 

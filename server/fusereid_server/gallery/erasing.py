@@ -9,10 +9,10 @@ from fusereid.schemas import Filter
 from fusereid_server.faults import ErasurePending, NotFound
 from fusereid_server.gallery.gallery import Gallery
 from fusereid_server.gallery.marks import Marker
-from fusereid_server.gallery.walking import all_headers, read_crops
+from fusereid_server.gallery.walking import read_crops
 from fusereid_server.storage.crops import Headers, id_hash, in_batches
-from fusereid_server.storage.selection import Between, selection_of
-from fusereid_server.storage.store import MARKS
+from fusereid_server.storage.selection import Between
+from fusereid_server.storage.store import MARKS, all_headers
 
 AT_ONCE = 512
 """Uploads go on between batches."""
@@ -20,13 +20,15 @@ AT_ONCE = 512
 
 def erase_one(gallery: Gallery, crop_id: str, caller: str) -> None:
     gallery.store.settle()
-    if not _erase(gallery, [gallery.store.find([id_hash(crop_id)])], caller, id=crop_id):
-        raise NotFound(crop_id)
+    if not erase_crops(gallery, [gallery.store.find([id_hash(crop_id)])], caller, id=crop_id):
+        raise NotFound("crop", crop_id)
 
 
 def erase(gallery: Gallery, wanted: Filter, caller: str) -> int:
     """With no condition this erases everything, and then the marks."""
-    store, selection = gallery.store, selection_of(wanted)
+    if wanted.identity_id:
+        gallery.linking.refresh()
+    store, selection = gallery.store, gallery.linking.selection(wanted)
 
     def found() -> Iterator[Headers]:
         yield from store.scan(selection)
@@ -37,7 +39,7 @@ def erase(gallery: Gallery, wanted: Filter, caller: str) -> int:
                 marker.mark(read_crops(store, headers)[1])
 
     store.settle()  # A batch that was committed before this began must not appear after it.
-    return _erase(gallery, found(), caller, **wanted.conditions())
+    return erase_crops(gallery, found(), caller, **wanted.conditions())
 
 
 def expire(gallery: Gallery) -> int:
@@ -47,16 +49,19 @@ def expire(gallery: Gallery) -> int:
     found = filter(len, itertools.chain.from_iterable(scans))
     if (first := next(found, None)) is None:
         return 0
-    return _erase(gallery, itertools.chain([first], found), "(retention)", days=gallery.retention_days)
+    return erase_crops(gallery, itertools.chain([first], found), "(retention)", days=gallery.retention_days)
 
 
-def _erase(gallery: Gallery, found: Iterable[Headers], caller: str, **details: Any) -> int:
+def erase_crops(gallery: Gallery, found: Iterable[Headers], caller: str, **details: Any) -> int:
     """The audit log hears of it first, so that an erasure which is killed leaves a line too."""
     gallery.audit.record("erase begun", caller, synced=True, **details)
     count = 0
     try:
         for headers in (batch for some in found for batch in in_batches(some, AT_ONCE)):
-            count += gallery.store.remove(headers)
+            try:
+                count += gallery.store.remove(headers)
+            finally:
+                gallery.linking.touched(headers["row"])
     finally:
         gallery.erased.inc(count)
         gallery.audit.record("erase", caller, erased=count, **details)

@@ -10,8 +10,9 @@ from fusereid.datasets.folders import TABLE
 from fusereid.machine.files import new_folder
 from fusereid.model.imaging import media_type
 from fusereid_server.gallery.upgrading import state_of
-from fusereid_server.gallery.walking import all_headers, read_crops, with_progress
+from fusereid_server.gallery.walking import read_crops, with_progress
 from fusereid_server.storage.locations import open_store
+from fusereid_server.storage.store import all_headers
 
 
 def export_crops(gallery: str, out: Path) -> int:

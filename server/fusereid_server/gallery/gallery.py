@@ -20,6 +20,7 @@ from fusereid_server.gallery.bundles import bundle_of, has_bundle
 from fusereid_server.gallery.reembedding import SERVERS, drop_other, reembed
 from fusereid_server.gallery.searching import Searcher
 from fusereid_server.gallery.upgrading import state_of
+from fusereid_server.identities.linking import Eyes, Linking
 from fusereid_server.storage.state import Space, State
 from fusereid_server.storage.store import Store
 
@@ -39,8 +40,13 @@ class Gallery:
         server: str = "server",
         retention_days: float | None = None,
         camera_correction: bool = True,
+        linking: bool = True,
+        shared: bool = False,
     ) -> None:
-        """It closes `store`, even if it fails. `given` is the model that the user named, if any."""
+        """It closes `store`, even if it fails. `given` is the model that the user named, if any.
+
+        A store that is `shared` may have other servers.
+        """
         self.store, self.audit, self.retention_days = store, audit, retention_days
         self._load, self._server, self._camera_correction = load, server.encode(), camera_correction
         self.erased = Counter("fusereid_erased_crops", "Crops erased, by request or by age", registry=None)
@@ -51,15 +57,20 @@ class Gallery:
         self._searcher: Searcher | None = None
         self._noted: tuple[int, int] | None = None
         with ExitStack() as stack:
-            stack.callback(self.close)
+            stack.callback(self._release)
             self._at_hand = [*([given] if given else []), Bundle.open()]
             self._settle_on_a_model(given)
             self._read_state()
             self.secret = self._writing[0].secret
+            self.linking = Linking(store, shared, linking)
             self._change_over(warm=False)
             stack.pop_all()
 
     def close(self) -> None:
+        self.linking.close()
+        self._release()
+
+    def _release(self) -> None:
         for model in self._models.values():
             model.close()
         self.store.close()
@@ -91,6 +102,7 @@ class Gallery:
 
     def keep_up(self) -> None:
         """Background work, called every second."""
+        self.linking.beat()
         state = self._read_state()
         self._tell_of(state)
         self._change_over(warm=True).keep_up()
@@ -150,13 +162,15 @@ class Gallery:
             state, models = self._writing
             if self._searcher is None or self._searcher.space != state.answering:
                 self.store.prepare(state.answering)
-                searcher = Searcher(self.store, state.answering, models[state.answering], self._camera_correction)
+                space = state.answering
+                searcher = Searcher(self.store, space, models[space], self.linking, self._camera_correction)
                 if warm:
                     self.store.keep_up()
                     searcher.site()
                 if self._searcher is not None:
                     log.info("model changed", extra={"model": state.answering.fingerprint})
                 self._searcher = searcher
+                self.linking.look_through(Eyes(space, searcher.site, searcher.model.stand_ins))
             return self._searcher
 
     def _tell_of(self, state: State) -> None:

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from fusereid.errors import FusereidError
+from fusereid.linking.roll import Roll
 from fusereid_server.gallery.bundles import kind_of
 from fusereid_server.gallery.upgrading import state_of
-from fusereid_server.gallery.walking import all_headers, read_crops, with_progress
+from fusereid_server.gallery.walking import read_crops, with_progress
+from fusereid_server.identities.ledger import copy_links
 from fusereid_server.storage.crops import Batch, Headers, bare, in_batches
 from fusereid_server.storage.index.shortlist import Indexing
 from fusereid_server.storage.locations import open_store
 from fusereid_server.storage.selection import Mask
 from fusereid_server.storage.state import Space, State
-from fusereid_server.storage.store import MARKS, Store
+from fusereid_server.storage.store import MARKS, Store, all_headers
 
 PASSES = 4
 
@@ -33,6 +35,7 @@ def migrate(source: str, destination: str) -> int:
                 if not len(missing) + len(stale):
                     for kind in (MARKS, *map(kind_of, state.fingerprints)):
                         _copy_notes(old, new, kind)
+                    copy_links(old, new, Roll.of(wanted))
                     new.purge()
                     new.change(state.then(whole=True))
                     return len(wanted)

@@ -18,10 +18,10 @@ from fusereid.terminal.console import console
 from fusereid_server.faults import Changed
 from fusereid_server.gallery.bundles import keep_bundle, kind_of
 from fusereid_server.gallery.upgrading import state_of
-from fusereid_server.gallery.walking import all_headers, read_crops, with_progress
+from fusereid_server.gallery.walking import read_crops, with_progress
 from fusereid_server.storage.crops import Headers, Stored, in_batches
 from fusereid_server.storage.state import Space, State
-from fusereid_server.storage.store import Store, Vectors
+from fusereid_server.storage.store import Store, Vectors, all_headers
 
 SERVERS = "servers"
 """The kind of note in which each server says, during a change of model, which space it answers from."""

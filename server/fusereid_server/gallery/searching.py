@@ -1,20 +1,28 @@
-"""A query, one way: embed → shortlist → candidates → ranking → probability → reply."""
+"""A query, one way: embed → shortlist → candidates → ranking → context → probability → reply."""
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from fusereid.model.features import Floats
-from fusereid.schemas import Comparison, GroupBy, Match, Matches, QueryOptions
+from fusereid.linking.context import Context
+from fusereid.linking.merging import NONE
+from fusereid.linking.recent import EXEMPLARS
+from fusereid.linking.roll import Roll, tracks_of
+from fusereid.linking.travel import Spans
+from fusereid.model.features import Floats, Integers
+from fusereid.schemas import MAX_TOP_K, Comparison, Match, Matches, QueryOptions
 from fusereid.search.alignment import alignment_path
-from fusereid.search.candidates import UNKNOWN, Candidates
+from fusereid.search.candidates import Candidates
 from fusereid.search.ranking import part_cosines
-from fusereid.search.site import SAMPLE, SHORTLIST, Query, Ranked, Site
+from fusereid.search.site import SAMPLE, SHORTLIST, Query, Ranked, Site, spread_over
 from fusereid_server.embedding.model import Model, Picture
-from fusereid_server.faults import Invalid
-from fusereid_server.storage.crops import UNLABELLED, Headers
-from fusereid_server.storage.selection import CROPS_PER_GROUP, Selection, groups, selection_of
+from fusereid_server.faults import Invalid, NotFound
+from fusereid_server.identities.journeys import crops_of
+from fusereid_server.identities.linking import Linking, ids_of
+from fusereid_server.storage.crops import Headers, camera_key, headers_now, id_hash
+from fusereid_server.storage.selection import CROPS_PER_GROUP, Mask, Selection, groups, inside
 from fusereid_server.storage.state import Space
 from fusereid_server.storage.store import Store, Vectors
 
@@ -22,37 +30,55 @@ SITE_TURNOVER, URGENT_TURNOVER = 0.05, 0.5
 """The site is looked at again once this share of the gallery has changed: in the background, or by a query itself."""
 SMALL = 500
 """A gallery up to this size is looked at again after any change."""
+_OF_EACH_IDENTITY = {None: 0, "sighting": MAX_TOP_K, "track": MAX_TOP_K, "identity": 2, "person": 2}
+"""How many leads a grouped answer can use."""
 
 
 class Searcher:
     """One model, its space, and what it makes of the site."""
 
-    def __init__(self, store: Store, space: Space, model: Model, camera_correction: bool) -> None:
+    def __init__(self, store: Store, space: Space, model: Model, linking: Linking, camera_correction: bool) -> None:
         self.store, self.space, self.model, self._camera_correction = store, space, model, camera_correction
+        self._linking = linking
         self._site: tuple[Site | None, int] = None, 0
-        self._looking = threading.Lock()
+        self._looking, self._asked = threading.Lock(), False
 
     def query(self, pictures: Sequence[Picture], options: QueryOptions) -> Matches:
         if options.min_probability is not None and self.model.manifest.calibration is None:
             raise Invalid("min_probability needs a calibrated model, and this one has no calibration")
-        site, wanted, by = self.site(), selection_of(options), options.group_by
-        count = max(SHORTLIST, options.top_k * (CROPS_PER_GROUP if by else 1))
-        features, legibility = self.model.study(pictures)
-        headers, ranked = self._rank(site, site.ask(features, max(legibility)), count, wanted, by)
+        if options.group_by in ("sighting", "identity"):
+            self._linking.require()
+        self._linking.refresh()
+        pictures, seen, rejected = self._subject(pictures, options)
+        self._asked = True
+        site, wanted, (features, legibility) = self.site(), self._linking.selection(options), self.model.study(pictures)
+        # The links add nothing to the model alone, but for the leads that a grouped answer needs.
+        recent = self._linking.recent(self.space) if options.rerank or options.group_by else None
+        context, leads = Context.of(recent, features, seen) if recent else None, None
+        if context:
+            within = partial(inside, wanted=wanted) if wanted else None
+            leads = context.leads(self._linking.roll, options.top_k, within, _OF_EACH_IDENTITY[options.group_by])
+        rank = partial(self._rank, site, options, wanted, leads)
+        headers, ranked = rank(site.ask(features, max(legibility)))
         if options.expand:
-            headers, ranked = self._rank(site, site.expand(ranked, options.expand), count, wanted, by)
-        results = self._matches(headers[ranked.ranking.order], _distances(site, ranked), options)
-        return Matches(model=self.space.fingerprint, results=results)
+            headers, ranked = rank(site.expand(ranked, options.expand))
+        columns = _distances(site, ranked, context if options.rerank else None)
+        headers = headers[ranked.ranking.order]
+        return Matches(
+            model=self.space.fingerprint,
+            results=self._matches(headers, columns, ~np.isin(headers["row"], rejected), options, wanted),
+        )
 
     def compare(self, pictures: Sequence[Picture]) -> Comparison:
-        """What a query with the first crop would say of the second."""
+        """What the model says of two crops, with the cameras' looks taken out."""
+        self._linking.refresh()
         site, (features, legibility) = self.site(), self.model.study(pictures)
         query = site.ask(features[:1], min(legibility))
         ranked = site.rank(query, Candidates.bare(features[1:].as_stored()))
         return Comparison(
             model=self.space.fingerprint,
             path=[list(cell) for cell in alignment_path(part_cosines(query.features, ranked.corrected)[0].T)],
-            **{name: column.item() for name, column in _distances(site, ranked).items()},
+            **{name: column.item() for name, column in _distances(site, ranked, None).items()},
         )
 
     def site(self, turnover: float = URGENT_TURNOVER) -> Site:
@@ -65,50 +91,102 @@ class Searcher:
         if (site := current()) is None:
             with self._looking:
                 if (site := current()) is None:
-                    sample = self._candidates(self.store.vectors(self.space, self.store.sample(SAMPLE)))
-                    manifest, stand_ins = self.model.manifest, self.model.stand_ins
-                    site = Site.fit(manifest, census.crops, sample, stand_ins, self._camera_correction)
+                    sample = self.store.vectors(self.space, self.store.sample(SAMPLE))
+                    crops = self._candidates(sample, tracks_of(sample.headers))
+                    site = Site.fit(
+                        self.model.manifest, census.crops, crops, self.model.stand_ins, self._camera_correction
+                    )
                     self._site = site, census.changes
         return site
 
     def keep_up(self) -> None:
-        if self._site[0] is not None:
+        if self._asked:
             self.site(SITE_TURNOVER)
 
+    def best_pictures(self, crops: Roll) -> list[Picture]:
+        """A few that stand for these crops: the best of their largest sightings."""
+        rows = crops.rows[spread_over(len(crops), EXEMPLARS)]
+        if (recent := self._linking.recent(self.space)) is not None:
+            facts = recent.facts[recent.slots_of(np.unique(crops.sightings))]
+            best = facts["exemplars"][np.argsort(-facts["crops"], kind="stable")].T.ravel()
+            rows = best[best != 0][:EXEMPLARS] if best.any() else rows
+        return [Picture(crop.image) for crop in self.store.crops(crops.headers[crops.find(rows)[0]]).values()]
+
+    def _subject(
+        self, pictures: Sequence[Picture], options: QueryOptions
+    ) -> tuple[Sequence[Picture], Spans | None, Integers]:
+        """What a query is of: its pictures, where and when they were taken, and the rows that users said are not it."""
+        if sum(map(bool, (pictures, options.crop_id, options.like_identity))) != 1:
+            raise Invalid("give one of image, crop_id and like_identity")
+        camera = camera_key(options.camera_id) if options.camera_id else 0
+        time, roll, own = options.captured_at and options.captured_at.timestamp(), self._linking.roll, NONE
+        if options.like_identity:
+            pictures, own = self.best_pictures(crops := crops_of(self._linking, options.like_identity)), crops.rows
+        elif options.crop_id:
+            headers = self.store.find([id_hash(options.crop_id)])
+            pictures = [Picture(crop.image) for crop in self.store.crops(headers).values()]
+            for place in roll.find(headers["row"])[0]:
+                camera = camera or int(roll.headers["camera"][place])
+                time = time or (float(roll.headers["captured_at"][place]) if roll.timed[place] else None)
+                own = roll.rows[roll.identities == roll.identities[place]] if roll.identities[place] else own
+        if not pictures:
+            raise NotFound(
+                *(("crop", options.crop_id) if options.crop_id else ("identity", str(options.like_identity)))
+            )
+        seen = Spans(np.array([camera]), np.array([time]), np.array([time])) if time else None
+        return pictures, seen, self._linking.links.rules.apart_from(own)
+
     def _rank(
-        self, site: Site, query: Query, count: int, wanted: Selection, by: GroupBy | None
+        self, site: Site, options: QueryOptions, wanted: Selection, leads: Headers | None, query: Query
     ) -> tuple[Headers, Ranked]:
-        shortlist = self.store.nearest(self.space, query.probe, count, wanted, by)
-        return shortlist.headers, site.rank(query, self._candidates(shortlist))
+        by = options.group_by if options.group_by in ("track", "person") else None
+        count = max(SHORTLIST, options.top_k * (CROPS_PER_GROUP if options.group_by else 1))
+        found = self.store.nearest(self.space, query.probe, count, wanted, by)
+        if leads is not None and len(leads := leads[~np.isin(leads["row"], found.headers["row"])]):
+            more = self.store.vectors(self.space, leads)
+            found = Vectors(np.concatenate([found.headers, more.headers]), np.concatenate([found.codes, more.codes]))
+        sightings = self._linking.roll.links_of(found.headers["row"])[0]
+        return found.headers, site.rank(query, self._candidates(found, sightings))
 
-    def _candidates(self, vectors: Vectors) -> Candidates:
+    def _candidates(self, vectors: Vectors, sightings: Integers) -> Candidates:
         headers = vectors.headers
-        tracks = np.where(headers["track"] == UNLABELLED, UNKNOWN, groups(headers, "track"))
-        return Candidates(
-            self.space.unpack(vectors.codes), headers["camera"], headers["captured_at"], tracks, headers["person"]
-        )
+        return Candidates(self.space.unpack(vectors.codes), headers["camera"], sightings, headers["person"])
 
-    def _matches(self, headers: Headers, columns: dict[str, Floats], options: QueryOptions) -> list[Match]:
-        """Both are in the ranking's order."""
+    def _matches(
+        self, headers: Headers, columns: dict[str, Floats], kept: Mask, options: QueryOptions, wanted: Selection
+    ) -> list[Match]:
+        """All three are in the same order."""
         if not options.rerank:
             columns["distance"] = columns["global_distance"]
-        places = np.argsort(columns["distance"], kind="stable")
         if options.min_probability is not None:
-            places = places[columns["match_probability"][places] >= options.min_probability]
-        if options.group_by:
+            kept = kept & (columns["match_probability"] >= options.min_probability)
+        places = np.argsort(columns["distance"], kind="stable")
+        places, links = places[kept[places]], self._linking.roll.links_of(headers["row"])
+        if options.group_by in ("track", "person"):
             places = places[np.sort(np.unique(groups(headers, options.group_by, places), return_index=True)[1])]
+        elif options.group_by:  # A crop that is yet to be linked stands alone.
+            group = np.where(links[1], links[options.group_by == "identity"], -headers["row"])
+            places = places[np.sort(np.unique(group[places], return_index=True)[1])]
         places = places[: options.top_k]
         records = self.store.records(headers[places])
-        values = zip(*(column[places].tolist() for column in (headers["row"], *columns.values())), strict=True)
+        if wanted:  # A lead was chosen by the labels that linking last saw.
+            now = headers_now(headers[places], records)
+            records = {row: records[row] for row in now["row"][inside(now, wanted)].tolist()}
+        values = zip(*(each[places].tolist() for each in (headers["row"], *links, *columns.values())), strict=True)
         return [
-            Match.model_validate(vars(records[row]) | dict(zip(columns, numbers, strict=True)))
-            for row, *numbers in values
+            Match.model_validate(vars(records[row]) | ids_of(*rest[:2]) | dict(zip(columns, rest[2:], strict=True)))
+            for row, *rest in values
             if row in records
         ]
 
 
-def _distances(site: Site, ranked: Ranked) -> dict[str, Floats]:
-    """The fields of `Distances`, for each place in a ranking."""
-    columns = {name: getattr(ranked.ranking, name) for name in ("distance", "global_distance", "local_distance")}
-    chances = site.probability(ranked)
+def _distances(site: Site, ranked: Ranked, context: Context | None) -> dict[str, Floats]:
+    """The fields of `Distances`, for each place in the model's own ranking."""
+    ranking = ranked.ranking
+    distance, chances = context.judge(site, ranked) if context else (ranking.distance, site.probability(ranked))
+    columns = {
+        "distance": distance,
+        "global_distance": ranking.global_distance,
+        "local_distance": ranking.local_distance,
+    }
     return columns if chances is None else columns | {"match_probability": chances}

@@ -7,10 +7,10 @@ import numpy as np
 from fusereid.errors import FusereidError
 from fusereid_server.faults import Changed
 from fusereid_server.gallery.marks import Marker
-from fusereid_server.gallery.walking import all_headers, read_crops, with_progress
+from fusereid_server.gallery.walking import read_crops, with_progress
 from fusereid_server.storage.crops import Headers, bare, headers_of
 from fusereid_server.storage.state import State
-from fusereid_server.storage.store import Store
+from fusereid_server.storage.store import Store, all_headers
 
 
 def state_of(store: Store) -> State:

@@ -12,13 +12,6 @@ from fusereid_server.storage.store import Store
 LOG_SECONDS = 10
 
 
-def all_headers(store: Store) -> Headers:
-    """In order of arrival."""
-    headers = np.concatenate(list(store.scan()))
-    ordered: Headers = headers[np.unique(headers["row"], return_index=True)[1]]
-    return ordered
-
-
 def with_progress(title: str, headers: Headers, at_once: int = 64) -> Iterator[Headers]:
     """In batches. Where there is no terminal for a bar, as under Docker, a line is printed now and then."""
     done, printed = 0, time.monotonic()

@@ -16,7 +16,7 @@ from fusereid_server.http.admission import Admission
 from fusereid_server.http.connections import Delivery
 from fusereid_server.http.observation import Metrics, Observation
 from fusereid_server.http.problems import handle_errors
-from fusereid_server.http.routes import crops, page, search, status
+from fusereid_server.http.routes import crops, identities, page, search, status
 from fusereid_server.http.routes.forms import refuse_ignored_input
 from fusereid_server.service import Service
 
@@ -55,7 +55,7 @@ def create_app(service: Service) -> FastAPI:
     handle_errors(app)
     # `Access` checks the key. This only gives the API docs their place to enter one.
     documented = [Depends(HTTPBearer(auto_error=False))] if settings.keys else []
-    for router in (crops.router, search.router):
+    for router in (crops.router, search.router, identities.router):
         app.include_router(router, dependencies=[Depends(refuse_ignored_input), *documented])
     app.include_router(status.router, dependencies=documented)
     page.add_to(app)

@@ -14,6 +14,7 @@ from fusereid_server import faults
 _FAULTS: dict[type[faults.Fault], tuple[int, str]] = {
     faults.NotFound: (404, "not_found"),
     faults.IdTaken: (409, "id_taken"),
+    faults.Contradiction: (409, "contradiction"),
     faults.TooLarge: (413, "too_large"),
     faults.Invalid: (422, "invalid_request"),
     faults.BadImage: (422, "bad_image"),

@@ -8,19 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusereid.labels import canonical, identifier
+from fusereid.linking.roll import HEADER as HEADER
 from fusereid.model.features import Codes
 from fusereid.schemas import Record
 from fusereid_server.storage.state import Space
 
-HEADER = [
-    ("row", "<i8"),
-    ("added_at", "<f8"),
-    ("captured_at", "<f8"),
-    ("camera", "<i8"),
-    ("track", "<i8"),
-    ("person", "<i8"),
-]
-"""All that filters and ranking need to know of a crop. `row` numbers crops in order of arrival, from one."""
 Headers = NDArray[np.void]
 """Those that a store gives out have a further field, by which it finds the crops again."""
 UNLABELLED = 0
@@ -70,6 +62,15 @@ def headers_of(crops: Sequence[Stored]) -> Headers:
         return crop.row, crop.added_at, record.captured_at.timestamp(), *labels
 
     return np.array([values(crop) for crop in crops], HEADER)
+
+
+def headers_now(headers: Headers, records: Mapping[int, Record]) -> Headers:
+    """Those that have a record, with what it says now."""
+    headers = headers[np.isin(headers["row"], list(records))]
+    now = headers_of([Stored(row, at, records[row], b"", b"") for row, at in headers[["row", "added_at"]].tolist()])
+    for name, _ in HEADER:
+        headers[name] = now[name]
+    return headers
 
 
 def bare(headers: Headers) -> Headers:

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fusereid.model.features import Floats, Integers
-from fusereid.schemas import Filter, GroupBy
+from fusereid.schemas import Filter
 from fusereid_server.storage.crops import UNLABELLED, camera_key, label_key
 
 Mask = NDArray[np.bool_]
+GroupBy = Literal["track", "person"]
 CROPS_PER_GROUP = 4
 """When grouping, no track or person has more crops than this in a shortlist."""
 
@@ -41,6 +42,8 @@ class Columns(Protocol):
 
 
 def selection_of(wanted: Filter) -> Selection:
+    """Only linking knows which crops an identity has."""
+    assert wanted.identity_id is None
     conditions: list[Among | Between] = [
         Among(column, [label_key(label)])
         for column, label in (("person", wanted.person_id), ("track", wanted.track_id))
@@ -60,7 +63,9 @@ def inside(crops: Columns, wanted: Selection = ()) -> Mask:
     for condition in wanted:
         values = crops[condition.column]
         if isinstance(condition, Among):
-            mask &= np.isin(values, condition.keys, invert=condition.inverted, kind="sort")
+            mask &= np.isin(
+                values, condition.keys, invert=condition.inverted, kind=None if condition.column == "row" else "sort"
+            )
         else:
             mask &= (values >= condition.low) & (values <= condition.high)
     return mask

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusereid.model.features import Codes, Floats, Integers
-from fusereid.schemas import GroupBy, Record
+from fusereid.schemas import Record
 from fusereid_server.storage.crops import Batch, Headers, Note, Stored
-from fusereid_server.storage.selection import Mask, Selection
+from fusereid_server.storage.selection import GroupBy, Mask, Selection
 from fusereid_server.storage.state import Space, State
 
 MARKS = "marks"
@@ -135,3 +135,10 @@ class Store(Protocol):
         """The crops inside a selection whose embeddings are nearest."""
 
     def index_in_use(self, space: Space) -> IndexInUse: ...
+
+
+def all_headers(store: Store) -> Headers:
+    """In order of arrival."""
+    headers = np.concatenate(list(store.scan()))
+    ordered: Headers = headers[np.unique(headers["row"], return_index=True)[1]]
+    return ordered

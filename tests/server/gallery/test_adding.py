@@ -39,7 +39,7 @@ def test_a_picture_under_new_labels_is_no_twin_and_an_erasure_by_them_finds_it(g
 
 def test_indexing_again_does_not_undo_a_correction(gallery):
     add_once(gallery, [wrong := replace(FILES[0], person_id="wrong")])
-    records.label(gallery.store, *ids(gallery), Labelling(person_id="right"))
+    records.label(gallery, *ids(gallery), Labelling(person_id="right"))
     assert add_once(gallery, [wrong]) + add_once(gallery, FILES[:1]) == ["present"] * 2
     assert len(ids(gallery, person_id="right")) == 1
 

@@ -51,12 +51,12 @@ def test_churn_leaves_no_trace_and_reuses_the_space(tmp_path):
             ]
             add(gallery, uploads)
             features = gallery.searcher().model.see([upload.image for upload in uploads])
-            records.label(gallery.store, names[0], Labelling(track_id=names[0]))
+            records.label(gallery, names[0], Labelling(track_id=names[0]))
             rebuild(gallery)
             alive |= dict(zip(names, pack(features.embeddings), strict=True))
             erase(gallery, Filter(cameras=source.sample(["c0", "c1", "c2", "c3"], 3)), "test")
             sizes.append((tmp_path / "gallery.sqlite").stat().st_size)
-        kept = {record.id for record in records.page(gallery.store, Filter(), 0, 1000).items}
+        kept = {record.id for record in records.page(gallery, Filter(), 0, 1000).items}
         data = folder_bytes(tmp_path)
 
     assert {name.decode() for name in re.findall(rb"n\d+x\d+n", data)} == kept

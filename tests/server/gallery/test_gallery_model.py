@@ -122,7 +122,7 @@ class Machine(RuleBasedStateMachine):
         if len(self.records) > 1:
             erased, labelled = random.Random(seed).sample(list(self.records), 2)
             erase_one(self.gallery, self.records.pop(erased).id, "test")
-            records.label(self.gallery.store, labelled, Labelling(person_id=person))
+            records.label(self.gallery, labelled, Labelling(person_id=person))
             self.records[labelled] = self.records[labelled].model_copy(update={"person_id": person})
 
     @rule()
@@ -137,7 +137,7 @@ class Machine(RuleBasedStateMachine):
     @rule(wanted=filters)
     def list_records(self, wanted):
         expected = [record for record in self.records.values() if inside(record, wanted)]
-        page = records.page(self.gallery.store, Filter(**wanted), 0, 50)
+        page = records.page(self.gallery, Filter(**wanted), 0, 50)
         assert (page.items, page.total) == (expected[:50], len(expected))
 
     @rule(

@@ -98,7 +98,7 @@ def test_a_gallery_moves_to_redis_and_back_though_each_move_is_interrupted(node,
         opened(node.url)
     with opened(tmp_path / "a") as first:
         erase_one(first, "1", "test")
-        records.label(first.store, "2", Labelling(person_id="changed"))
+        records.label(first, "2", Labelling(person_id="changed"))
         expected = contents(first)
     assert "Copied 149 crops" in fusereid("migrate", "--gallery", tmp_path / "a", "--to", node.url).stdout
     with pytest.raises(FusereidError, match="already holds"):

@@ -52,7 +52,7 @@ def test_a_run_that_is_killed_at_any_step_resumes_while_the_gallery_changes(
         reembed(location, NEXT)
     add(gallery, UPLOADS[140:])
     erase(gallery, Filter(cameras=["c0"]), "test")
-    records.label(gallery.store, "1", Labelling(person_id="p"))
+    records.label(gallery, "1", Labelling(person_id="p"))
     before = listed(gallery)
     assert answers_by(gallery) in ("made", "next")
 

@@ -63,7 +63,7 @@ def test_a_batch_whose_server_died_is_finished_or_dropped_by_another(
         add(gallery, UPLOADS[:40])
     assert ids(gallery) == found(gallery, b"") == []
     with pytest.raises(NotFound):
-        records.record_of(gallery.store, "0")
+        records.record_of(gallery, "0")
 
     monkeypatch.setattr(batches, "ABANDONED_SECONDS", 0)
     with opened(node.url) as other:
@@ -217,10 +217,10 @@ def test_a_user_is_told_which_commands_it_lacks_and_works_with_those_that_the_do
         node.client.execute_command("ACL", "SETUSER", "reid", "reset", "on", ">secret", "~fusereid:*", *rules)
         with opened(f"redis://reid:secret@127.0.0.1:{node.port}{query}") as gallery:
             add(gallery, UPLOADS[:9])
-            records.label(gallery.store, "1", Labelling(person_id="q"))
+            records.label(gallery, "1", Labelling(person_id="q"))
             reembed(f"redis://reid:secret@127.0.0.1:{node.port}{query}", made_bundle("next"))
             assert found(gallery, b"", person_id="q") == ["1"]
-            assert records.stats(gallery.store).count == erase(gallery, Filter(), "test") == 9
+            assert records.stats(gallery).count == erase(gallery, Filter(), "test") == 9
 
     with pytest.raises(FusereidError, match=r"needs: INFO, BGREWRITEAOF, BGSAVE\. .* \+info \+bgrewriteaof \+bgsave"):
         as_user("+@all", "-@dangerous")

@@ -89,3 +89,18 @@ def score(rankings: Iterable[Integers], queries: Labels, gallery: Labels) -> dic
     """
     counted = set(queries.require_matchable(gallery).tolist())
     return summarise(Placing.of(order, queries[row], gallery) for row, order in enumerate(rankings) if row in counted)
+
+
+def b_cubed(groups: Integers, people: Integers) -> tuple[float, float]:
+    """Precision and recall in percent, as means over the crops of known people (Bagga and Baldwin, 1998).
+
+    A crop of `NOBODY` spoils the group that it is in.
+    """
+
+    def sizes(*keys: Integers) -> Integers:
+        _, group, counts = np.unique(np.stack(keys), axis=1, return_inverse=True, return_counts=True)
+        found: Integers = counts[group.ravel()][people != NOBODY]
+        return found
+
+    shared = sizes(groups, people)
+    return 100 * float((shared / sizes(groups)).mean()), 100 * float((shared / sizes(people)).mean())

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusereid.model.bundle import Manifest
-from fusereid.model.features import Features, Floats
+from fusereid.model.features import Features, Floats, Integers
 from fusereid.search.site import SHORTLIST, Ranked, Site
 from fusereid_training.evaluation.metrics import Labels
 from fusereid_training.evaluation.searching import LabelledGallery
@@ -50,6 +50,19 @@ def trials(
             hidden = same & (kept.labels.cameras == asked.cameras[row])
             found, ranked = kept.search(kept.site.ask(asking[row : row + 1]), SHORTLIST, hidden)
             yield Trial(kept.site, ranked, not same.any(), same[found[ranked.ranking.order[0]]])
+
+
+def held_back(asked: Labels, labels: Labels, source: np.random.Generator) -> tuple[Integers, Integers]:
+    """For a gallery that is linked: the rows that it keeps, and the queries to put to it.
+
+    Half of the people are absent. Each of the others is asked for from one camera, whose crops of them are left out.
+    """
+    rows = source.permutation(asked.matchable(labels))
+    rows = source.permutation(rows[np.unique(asked.people[rows], return_index=True)[1]])
+    camera = np.full(max(asked.people.max(), labels.people.max()) + 2, -1)  # The last place is that of `NOBODY`.
+    camera[asked.people[rows]] = asked.cameras[rows]
+    gone = np.isin(labels.people, asked.people[rows[: len(rows) // 2]]) | (labels.cameras == camera[labels.people])
+    return np.flatnonzero(~gone), rows
 
 
 @dataclass(frozen=True)

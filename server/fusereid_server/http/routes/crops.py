@@ -7,7 +7,7 @@ from fastapi import APIRouter, File, Query, Response
 from pydantic import Field
 
 from fusereid.model.imaging import media_type
-from fusereid.schemas import Added, CropId, Erased, Filter, Indexed, Labelling, Page, Record
+from fusereid.schemas import Added, CropId, Erased, Filter, Indexed, Labelling, Linked, Page
 from fusereid_server.faults import Invalid
 from fusereid_server.gallery import adding, erasing, records
 from fusereid_server.http.routes.forms import Caller, Served, UploadForm
@@ -29,7 +29,7 @@ class Erasure(Filter):
 @router.post("", status_code=201)
 def add(form: Annotated[UploadForm, File()], gallery: Served) -> Added:
     """Store crops, all or none. With ids, the request can be repeated safely."""
-    return Added(items=adding.add(gallery, form.uploads()))
+    return Added(items=[Linked.model_construct(**vars(record)) for record in adding.add(gallery, form.uploads())])
 
 
 @router.post("/once")
@@ -44,7 +44,7 @@ def add_once(form: Annotated[UploadForm, File()], gallery: Served, caller: Calle
 @router.get("")
 def page(listing: Annotated[Listing, Query()], gallery: Served, caller: Caller) -> Page:
     """List records in order of arrival."""
-    found = records.page(gallery.store, listing, listing.after, listing.limit)
+    found = records.page(gallery, listing, listing.after, listing.limit)
     gallery.audit.record("list", caller, results=len(found.items), **listing.conditions())
     return found
 
@@ -53,15 +53,17 @@ def page(listing: Annotated[Listing, Query()], gallery: Served, caller: Caller) 
 def erase(erasure: Annotated[Erasure, Query()], gallery: Served, caller: Caller) -> Erased:
     """Erase the crops that meet every condition, from results and from the files."""
     if erasure.everything == bool(erasure.conditions()):
-        raise Invalid("give either a filter (person_id, track_id, cameras, since, until) or everything=true")
+        raise Invalid(
+            "give either a filter (person_id, identity_id, track_id, cameras, since, until) or everything=true"
+        )
     if erasure.track_id is not None and not erasure.cameras:
         raise Invalid("give cameras with track_id: other cameras may use the same track id for other people")
     return Erased(erased=erasing.erase(gallery, erasure, caller))
 
 
 @router.get("/{id}")
-def record(id: CropId, gallery: Served, caller: Caller) -> Record:
-    found = records.record_of(gallery.store, id)
+def record(id: CropId, gallery: Served, caller: Caller) -> Linked:
+    found = records.record_of(gallery, id)
     gallery.audit.record("read", caller, id=id)
     return found
 
@@ -76,8 +78,8 @@ def image(id: CropId, gallery: Served, caller: Caller) -> Response:
 
 
 @router.patch("/{id}")
-def label(id: CropId, changes: Labelling, gallery: Served, caller: Caller) -> Record:
-    labelled = records.label(gallery.store, id, changes)
+def label(id: CropId, changes: Labelling, gallery: Served, caller: Caller) -> Linked:
+    labelled = records.label(gallery, id, changes)
     gallery.audit.record("label", caller, id=id, **changes.model_dump(exclude_unset=True))
     return labelled
 

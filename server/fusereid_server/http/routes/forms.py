@@ -20,7 +20,7 @@ MultiPartParser.spool_max_size = MAX_REQUEST_BYTES
 
 _BLANK_IS_NONE = BeforeValidator(lambda value: value or None)
 _SEND_A_FILE = "Send each picture as a file in multipart/form-data, as curl -F image=@crop.jpg does"
-_ALWAYS_REPEATABLE = {"image", "cameras", "exclude_cameras"}
+_ALWAYS_REPEATABLE = {"image", "cameras", "exclude_cameras", "ids"}
 
 
 class Images(schemas.Request):
@@ -46,6 +46,8 @@ class Pair(Images):
 
 class QueryForm(QueryOptions, Images):
     """Several images are taken as one person's track."""
+
+    image: list[UploadFile] = Field([], max_length=MAX_IMAGES)
 
 
 class UploadForm(Images):
@@ -75,12 +77,17 @@ class UploadForm(Images):
 
 async def refuse_ignored_input(request: Request) -> None:
     """FastAPI would pass over these in silence, and the caller would get an answer to another question."""
-    takes_query = request.scope["path"] == "/gallery" and request.method != "POST"
+    path, kind = request.scope["path"], request.headers.get("content-type", "").lower()
+    of_identities = path.startswith("/identities")
+    takes_query = (
+        request.method == "GET" if of_identities else path in ("/gallery", "/sightings") and request.method != "POST"
+    )
     if request.query_params and not takes_query:
         raise Invalid("this route takes no query string; send its fields in the body")
-    if request.method == "POST" and "multipart/form-data" not in request.headers.get("content-type", "").lower():
+    is_form = "multipart/form-data" in kind or (path == "/query" and "x-www-form-urlencoded" in kind)
+    if request.method == "POST" and not (is_form or of_identities):
         raise Invalid(f"this route takes no JSON, base64 or bare picture. {_SEND_A_FILE}")
-    fields = await request.form() if request.scope["path"] == "/query" else request.query_params
+    fields = await request.form() if path == "/query" else request.query_params
     for name, times in Counter(name for name, _ in fields.multi_items()).items():
         if times > 1 and name not in _ALWAYS_REPEATABLE:
             raise Invalid(f"{name[:60]} is given {times} times; give it once")

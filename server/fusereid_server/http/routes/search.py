@@ -18,6 +18,7 @@ def query(form: Annotated[QueryForm, File()], gallery: Served, caller: Caller) -
     matches = gallery.following(lambda: gallery.searcher().query(pictures, form))
     images = [digest(picture.data) for picture in pictures]
     details: dict[str, Any] = {"images": images, "camera_id": form.camera_id, "results": len(matches.results)}
+    details |= {name: value for name, value in (("id", form.crop_id), ("like_identity", form.like_identity)) if value}
     gallery.audit.record("query", caller, **details, **form.conditions())
     return matches
 
@@ -34,6 +35,6 @@ def embed(form: Annotated[Images, File()], gallery: Served) -> Embedded:
 
 @router.post("/compare")
 def compare(form: Annotated[Pair, File()], gallery: Served) -> Comparison:
-    """What a query with the first crop would say of the second, and how their parts align."""
+    """What the model says of two crops, and how their parts align."""
     pictures = form.pictures()
     return gallery.following(lambda: gallery.searcher().compare(pictures))

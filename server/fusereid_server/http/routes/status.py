@@ -27,6 +27,7 @@ def health(request: Request, gallery: Served) -> Health:
             index=index,
             index_device=index_device,
             count=None if request.state.caller is None else count,
+            pending=gallery.linking.pending(),
         )
 
     return gallery.following(look)
@@ -39,5 +40,5 @@ def metrics(request: Request) -> Response:
 
 @router.get("/stats")
 def stats(gallery: Served) -> Stats:
-    """How many crops each camera has, and from when to when."""
-    return records.stats(gallery.store)
+    """How many crops each camera has, from when to when, and what the site has learnt."""
+    return records.stats(gallery)

@@ -14,7 +14,6 @@ import faiss
 import numpy as np
 
 from fusereid.model.features import Codes, Floats, Integers, unit
-from fusereid.schemas import GroupBy
 from fusereid_server.storage import selection
 from fusereid_server.storage.crops import Headers
 from fusereid_server.storage.index.catalog import Catalog, with_room
@@ -27,6 +26,7 @@ from fusereid_server.storage.index.faiss_indexes import (
     train_compression,
 )
 from fusereid_server.storage.index.snapshot import Snapshot, signatures
+from fusereid_server.storage.selection import GroupBy
 from fusereid_server.storage.state import Space
 
 EXACT_UP_TO = 50_000

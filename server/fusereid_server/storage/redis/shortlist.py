@@ -9,14 +9,13 @@ import math
 import numpy as np
 
 from fusereid.model.features import Floats, Integers, unit
-from fusereid.schemas import GroupBy
 from fusereid_server.storage import selection
 from fusereid_server.storage.crops import Headers
 from fusereid_server.storage.redis import layout
 from fusereid_server.storage.redis.buckets import Buckets
 from fusereid_server.storage.redis.layout import Bucket, to_handles
 from fusereid_server.storage.redis.nodes import Command
-from fusereid_server.storage.selection import Selection
+from fusereid_server.storage.selection import GroupBy, Selection
 from fusereid_server.storage.state import Space
 from fusereid_server.storage.store import Vectors
 

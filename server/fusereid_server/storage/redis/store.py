@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from fusereid.errors import FusereidError, explain
 from fusereid.model.features import Floats
-from fusereid.schemas import GroupBy, Record
+from fusereid.schemas import Record
 from fusereid_server.faults import Fault
 from fusereid_server.storage.crops import Batch, Headers, Note, Stored, headers_of, id_hash
 from fusereid_server.storage.redis import batches, layout, scripts, shortlist
@@ -17,7 +17,7 @@ from fusereid_server.storage.redis.buckets import Buckets
 from fusereid_server.storage.redis.layout import Bucket, to_handles
 from fusereid_server.storage.redis.nodes import Command, Nodes, pairs
 from fusereid_server.storage.redis.scrubbing import scrub
-from fusereid_server.storage.selection import Between, Mask, Selection, first_after, inside
+from fusereid_server.storage.selection import Between, GroupBy, Mask, Selection, first_after, inside
 from fusereid_server.storage.state import Space, State
 from fusereid_server.storage.store import SMALL_NOTE, Cameras, Census, IndexInUse, Vectors
 

@@ -19,13 +19,13 @@ from filelock import FileLock
 from fusereid.errors import FusereidError
 from fusereid.machine.files import sync
 from fusereid.model.features import Floats, Integers
-from fusereid.schemas import GroupBy, Record
+from fusereid.schemas import Record
 from fusereid_server.faults import Changed, Full
 from fusereid_server.storage.crops import HEADER, Batch, Headers, Note, Stored
 from fusereid_server.storage.index.catalog import Catalog
 from fusereid_server.storage.index.memory import Memory
 from fusereid_server.storage.index.shortlist import Indexing
-from fusereid_server.storage.selection import Mask, Selection
+from fusereid_server.storage.selection import GroupBy, Mask, Selection
 from fusereid_server.storage.sqlite import tables
 from fusereid_server.storage.sqlite.database import Database
 from fusereid_server.storage.sqlite.folder import (
