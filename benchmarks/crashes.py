@@ -16,7 +16,7 @@ from pathlib import Path
 import httpx
 
 from fusereid.datasets.drawn import drawn_jpeg
-from harness import Server, all_records, folder_bytes, post
+from harness import Server, all_records, folder_bytes, post, wait_for_links
 
 WORKERS = 4
 MOST_BATCHES = 40
@@ -39,6 +39,9 @@ class Ledger:
     unanswered: dict[str, list[str]] = field(default_factory=dict)
     erasing: set[str] = field(default_factory=set)
     tracks: dict[str, str] = field(default_factory=dict)
+    corrects: bool = False
+    rejected: list[tuple[str, str]] = field(default_factory=list)
+    """Crops of one batch, which its label joins, that were then said not to be one person."""
     query_options: dict[str, object] = field(default_factory=dict)
     answers: list[tuple[str, float]] = field(default_factory=list)
     """The model of each query's reply, and the seconds that it took."""
@@ -53,8 +56,8 @@ class Ledger:
                 return
 
     def step(self, http: httpx.Client, source: random.Random) -> None:
-        weights = (4, 5 if len(self.kept) > MOST_BATCHES else 2, 2, 1)
-        source.choices((self._add, self._erase, self._query, self._label), weights)[0](http, source)
+        weights = (4, 5 if len(self.kept) > MOST_BATCHES else 2, 2, 1, self.corrects)
+        source.choices((self._add, self._erase, self._query, self._label, self._reject), weights)[0](http, source)
 
     def _add(self, http: httpx.Client, source: random.Random) -> None:
         person = f"p{self.worker}-{source.getrandbits(48)}"
@@ -91,6 +94,16 @@ class Ledger:
             self.tracks[name] = reply.json()["track_id"]
             self.counts["labelled"] += 1
 
+    def _reject(self, http: httpx.Client, source: random.Random) -> None:
+        if ids := next((ids for ids in reversed(self.kept.values()) if len(ids) > 1), None):
+            kept, odd = (http.get(f"/gallery/{name}").raise_for_status().json() for name in source.sample(ids, 2))
+            if kept["identity_id"] and kept["identity_id"] == odd["identity_id"]:
+                reply = http.post(f"/identities/{kept['identity_id']}/reject", json={"crops": [odd["id"]]})
+                if reply.status_code != 404:  # Linking may have moved on meanwhile.
+                    reply.raise_for_status()
+                    self.rejected.append((kept["id"], odd["id"]))
+                    self.counts["corrected"] += 1
+
     def settle(self, present: set[str]) -> set[str]:
         """A request that got no answer may have happened or not, but never in part. Returns the ids owed."""
         for person, ids in self.unanswered.items():
@@ -112,12 +125,23 @@ def check(server: Server, ledgers: list[Ledger], **filters: object) -> set[str]:
     return present
 
 
+def check_links(server: Server, ledgers: list[Ledger]) -> None:
+    wait_for_links(server.http, 60)
+    records = all_records(server.http, links=True)
+    identities = {record["id"]: record["identity_id"] for record in records}
+    assert None not in identities.values()
+    assert len({(record["identity_id"], record["person_id"]) for record in records}) == len(set(identities.values()))
+    for pair in (pair for ledger in ledgers for pair in ledger.rejected if identities.keys() >= set(pair)):
+        assert identities[pair[0]] != identities[pair[1]], f"a correction was lost: {pair}"
+
+
 def run(folder: Path, kills: int, seed: int = 0) -> Counter:
     source = random.Random(seed)
-    ledgers = [Ledger(worker) for worker in range(WORKERS)]
+    ledgers = [Ledger(worker, corrects=True) for worker in range(WORKERS)]
     for kill in range(kills + 1):
         with Server(folder, exact_up_to=300) as server, ThreadPoolExecutor(WORKERS) as pool:
             present = check(server, ledgers)
+            check_links(server, ledgers)
             on_disk = {name.decode() for name in re.findall(rb"<(p\d-\d+-\d)>", folder_bytes(folder))}
             assert not on_disk - present, f"erased, but still in a file: {on_disk - present}"
             if kill < kills:

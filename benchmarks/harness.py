@@ -82,13 +82,22 @@ def post(http: httpx.Client, path: str, *images: bytes, **fields: object) -> htt
     return http.post(path, files=files, data=fields)
 
 
-def all_records(http: httpx.Client, **filters: object) -> list[dict]:
+def all_records(http: httpx.Client, links: bool = False, **filters: object) -> list[dict]:
+    """Without `links`, they are as an upload's reply gives them, before they have been linked."""
     records, after = [], 0
     while after is not None:
         page = http.get("/gallery", params={"limit": 1000, "after": after, **filters}).raise_for_status().json()
         records += page["items"]
         after = page["next"]
-    return records
+    return records if links else [record | {"identity_id": None, "sighting_id": None} for record in records]
+
+
+def wait_for_links(http: httpx.Client, seconds: float = 1800) -> float:
+    started = time.perf_counter()
+    while http.get("/healthz").raise_for_status().json()["pending"]:
+        assert time.perf_counter() < started + seconds, "linking did not catch up"
+        time.sleep(0.1)
+    return time.perf_counter() - started
 
 
 def folder_bytes(folder: Path) -> bytes:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fusereid.model.bundle import Bundle
 from fusereid.model.features import Features, unit
-from fusereid.schemas import Filter, QueryOptions
+from fusereid.schemas import Filter, QueryOptions, Record
 from fusereid_server.audit import Audit
 from fusereid_server.embedding.model import Picture
 from fusereid_server.gallery import records, reembedding
@@ -101,7 +101,7 @@ def found(gallery, image, **options):
 
 
 def listed(gallery, **wanted):
-    return records.page(gallery, Filter(**wanted), 0, 10**5).items
+    return [Record(**vars(each)) for each in records.page(gallery, Filter(**wanted), 0, 10**5).items]
 
 
 def ids(gallery, **wanted):

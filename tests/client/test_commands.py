@@ -1,3 +1,4 @@
+import itertools
 import json
 import stat
 
@@ -5,6 +6,7 @@ import pytest
 from PIL import Image
 
 from fusereid.datasets.drawn import drawn_jpeg, write_people
+from fusereid_client import Client
 from harness import all_records, post
 from saved_pictures import SAVED_FORMS
 
@@ -83,3 +85,30 @@ def test_query_stats_and_erase(run, http, tmp_path):
     assert run("erase", "--person", "q").stdout == "Erased 2 crops\n"
     assert "no crop with the id z" in run("erase", "a", "z").stderr
     assert [line.split()[:2] for line in run("stats").stdout.splitlines()[2:]] == [["[red]x", "1"], ["y", "2"]]
+
+
+def test_identities_corrections_and_a_reviewed_erasure(server, fusereid):
+    def run(*arguments, status=0):
+        done = fusereid(*arguments, "--url", server.url)
+        assert done.returncode == status, done.stderr
+        return done.stdout + done.stderr
+
+    with Client(server.url) as client:
+        for person, camera in itertools.product(range(3), range(2)):
+            times = [1_772_366_400 + 600 * person + 60 * camera + shot for shot in range(2)]
+            client.add([drawn_jpeg(person, camera, shot) for shot in range(2)], f"c{camera}", captured_at=times)
+        first, second, third = sorted(client.identities().items, key=lambda identity: identity.first)
+        assert "3 people" in run("identities")
+        assert run("identities", "--csv", "--since", "2026-03-01T12:05:00Z").count("c0,c1") == 2
+        assert json.loads(run("identities", first.id, "--json"))["crops"] == 4
+        assert "3 people, 6 sightings" in run("stats")
+        assert first.id in run("query", "--like", first.id, "--group-by", "identity", "--top-k", "1")
+        assert "labelled Ann" in run("correct", first.id, "--person", "Ann")
+        sighting, other = (each.id for each in client.journey(third.id).sightings)
+        run("correct", second.id, "--accept", sighting)
+        run("correct", second.id, "--reject", other)
+        assert client.journey(second.id).crops == 6
+        assert "nothing was erased" in run("erase", "--identity", second.id, status=1)
+        assert "has no sighting" in run("erase", "--identity", second.id, "--sightings", other, "--yes", status=1)
+        told = run("erase", "--identity", second.id, "--yes")
+        assert ("Erased 6 crops" in told, "These remain" in told, client.page().total) == (True, True, 6)

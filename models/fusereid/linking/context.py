@@ -24,13 +24,17 @@ CONSIDERED = 300
 """The sightings that look most like the query are weighed with their times."""
 QUERY_TIME = 0.65
 """Evidence for a unit of travel odds from the query's own time."""
-ANCHORS, TEMPERATURE, PULL = 8, 0.25, 3.0
+ANCHORS, TEMPERATURE, PULL = 8, 0.5, 3.0
 """The likeliest sightings join the query and outweigh it. One a temperature below the best counts e times less."""
-TRAVEL_WEIGHT, SAME_IDENTITY = 0.06, 0.03
-"""Likeness for a unit of travel odds from the anchors, and for being linked to them."""
-SCALE, OWN_SHARE = 3.0, 0.12
+TRAVEL_WEIGHT, ENOUGH_ODDS = 0.05, 3.5
+"""Likeness for each unit of travel odds from the anchors, up to this many."""
+SAME_IDENTITY, SAME_CAMERA = 0.06, 0.1
+"""Likeness for being linked to the anchors, and against sharing their camera, which makes strangers alike too."""
+SCALE, OWN_SHARE = 3.0, 0.08
 """A distance is this multiple of what the likeness lacks, and this share of the crop's own distance."""
 LEADS_PER_RESULT, MOST_LEADS = 3, 600
+CROP_SHARE = 0.25
+"""Of a crop's vector, this much is its own and the rest its sighting's. So a poor crop comes after the good ones."""
 COPY = 0.3
 """A crop within this global distance of the query is nearly the same picture, and needs little context."""
 BEFORE_REPEATS = 3
@@ -94,21 +98,25 @@ class Context:
         """The distance and the probability of each result, in the order of the model's own ranking."""
         recent, ranking = self.recent, ranked.ranking
         slots = recent.slots_of(ranked.candidates.sightings[ranking.order])
-        vectors = recent.smoothed[slots]
-        vectors[slots == 0] = recent.metric(ranked.candidates.features.embeddings[ranking.order[slots == 0]])
-        lacking = (1 - self._likeness(slots, vectors, recent.reliance)).clip(0)
+        own = recent.metric(ranked.candidates.features.embeddings[ranking.order])
+        vectors = np.where(slots[:, None], recent.smoothed[slots], own)
+        lacking = (1 - self._likeness(slots, vectors + CROP_SHARE * (own - vectors), recent.reliance)).clip(0)
         distances = SCALE * lacking * np.minimum(1, ranking.global_distance / COPY)
         distances += (1 - recent.reliance * (1 - OWN_SHARE)) * ranking.distance
         return self._repeats_last(slots, distances.astype(np.float32)), self._chances(site, ranked, slots, vectors)
 
     def _likeness(self, slots: Integers, vectors: Floats, reliance: float = 1) -> Floats:
         """Up to about 1, for the query's own sighting. The slot is zero for a crop that is in no recent sighting."""
-        recent, anchors, identities = self.recent, self.nearest[:ANCHORS, None], self.recent.facts["identity"]
-        others = self.weights @ (identities[anchors] != identities[slots])
-        likeness: Floats = 1 - reliance * (1 - recent.metric.likeness(vectors @ self.vector) + SAME_IDENTITY * others)
+        recent, anchors = self.recent, self.nearest[:ANCHORS, None]
+        identities, cameras = recent.facts["identity"], recent.facts["camera"]
+        against = SAME_IDENTITY * (identities[anchors] != identities[slots]) + SAME_CAMERA * (
+            cameras[anchors] == cameras[slots]
+        )
+        likeness: Floats = 1 - reliance * (1 - recent.metric.likeness(vectors @ self.vector) + self.weights @ against)
         if len(recent.travel.keys):
             odds = recent.travel(recent.spans(anchors[:2]), recent.spans(slots))
-            likeness -= TRAVEL_WEIGHT * (self.weights[:2] @ np.where(anchors[:2] == slots, 0, MOST - odds))
+            odds = np.where(anchors[:2] == slots, MOST, odds)
+            likeness -= TRAVEL_WEIGHT * (self.weights[:2] @ (ENOUGH_ODDS - odds).clip(0))
         return likeness
 
     def _repeats_last(self, slots: Integers, distances: Floats) -> Floats:

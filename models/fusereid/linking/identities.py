@@ -25,8 +25,8 @@ def find_identities(recent: Recent, slots: Integers, together: Pairs, barred: Pa
     facts, place = recent.facts[slots], np.full(len(recent.facts), -1)
     place[slots] = np.arange(len(slots))
     groups = Groups(recent.smoothed[slots], np.sqrt(facts["crops"].clip(max=EXEMPLARS)), facts["person"])
-    for pairs in (together, same_label(facts["person"])):
-        groups.force(pairs, barred)
+    for said in (together, same_label(facts["person"])):
+        groups.force(said, barred)
     neighbours = place[recent.neighbours[slots]]
     near = np.repeat(np.arange(len(slots)), (neighbours >= 0).sum(1)), neighbours[neighbours >= 0]
     pairs = joined(near, links_within(facts), bridges)

@@ -36,7 +36,7 @@ class Links:
     """What outlives a model."""
 
     roll: Roll
-    rules: Rules = field(default_factory=lambda: Rules([], []))
+    rules: Rules = field(default_factory=Rules)
     unused: int = 1
     """The next id, for a sighting or an identity. None is used twice."""
     moved: list[Integers] = field(default_factory=list)

@@ -68,7 +68,8 @@ class Metric:
             matrix = matrix @ _main_axes((sample - centre) @ matrix, 2 * DIMENSIONS)
         if len(links[0]):
             first, second = (ends[spread_over(len(ends), MOST_PAIRS)] for ends in links)
-            differences = (unit(looks[first]) - unit(looks[second])) @ matrix
+            # At full length, the difference of one wrong link would be damped until those two people looked alike.
+            differences = unit((unit(looks[first]) - unit(looks[second])) @ matrix)
             spreads, axes = np.linalg.eigh(differences.T @ differences)
             shrinkage = SHRINKAGE + PRIOR_PEOPLE / len(np.unique(identities[first]))
             matrix = matrix @ (axes * (spreads / max(spreads.mean(), 1e-9) + shrinkage) ** -0.5)
@@ -99,9 +100,13 @@ class Metric:
 
 
 def _strangers(vectors: Floats) -> tuple[float, float]:
+    """Their usual cosine, and the spread of their likeness, which is the usual one until many have been seen."""
     usual, high = np.quantile((vectors @ vectors.T)[np.triu_indices(len(vectors), 1)], (0.5, 0.84))
     floor = min(float(usual), 0.95)
-    return floor, min(max(float(high - usual) / (1 - floor), 0.08), 0.25)
+    spread = (len(vectors) * float(high - usual) / (1 - floor) + FEWEST_PEOPLE * USUAL_SPREAD) / (
+        len(vectors) + FEWEST_PEOPLE
+    )
+    return floor, min(max(spread, 0.08), 0.25)
 
 
 def _main_axes(vectors: Floats, count: int) -> Floats:

@@ -23,7 +23,7 @@ MARGIN = 0.8
 """A neighbour counts by half when its evidence is this far past what luck gives."""
 TEMPERATURE, PULL = 1.3, 2
 """A neighbour counts e times less for each temperature below the best. Together they weigh this much against one."""
-RELIED_FROM, RELIED_SHARE, WELL_SEEN = (300, 700), (0.35, 0.7), 4
+RELIED_FROM, RELIED_SHARE, WELL_SEEN = (300, 700), (0.35, 0.6), 4
 """Reliance grows from none to full over these numbers of sightings, and over these shares of them that are of
 people seen well: four times, where a sighting of several crops counts as two."""
 SIGHTING = np.dtype(

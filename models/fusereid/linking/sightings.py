@@ -22,10 +22,10 @@ from fusereid.linking.recent import EXEMPLARS, SIGHTING, SPOILAGE_WEIGHT
 from fusereid.linking.roll import GAP, TRACK_GAP, Headers, Roll, gaps, tracks_of
 from fusereid.model.features import Floats, Integers, unit
 
-THRESHOLD = 4.9
+THRESHOLD = 5.2
 """The evidence at which two runs are one sighting. The constants below add to it, or take from it."""
 NEAR, SAME_TRACK, OTHER_TRACK, UNTIMED = 0.9, 2.2, 1.5, 3.0
-SAME_MOMENT = 3.5
+SAME_MOMENT = 5.0
 """Against runs that share all their moments. A detector may box one person twice, so one moment counts for half."""
 SHARPNESS = 0.6
 FOLLOWERS, PASSES = 48, 3
@@ -70,7 +70,9 @@ def find_sightings(crops: Roll, run: Integers, runs: Runs, metric: Metric, barre
     apart = joined(barred, of_runs(_in_view_together(crops)))
     timed = np.flatnonzero(crops.timed)
     first, second = starting_within(headers["camera"][timed], times[timed], times[timed], FOLLOWERS)
-    shared = Edges.of(of_runs((timed[first], timed[second])), -np.inf, SAME_MOMENT)
+    first, second = timed[first], timed[second]
+    untracked = (headers["track"][first] == 0) | (headers["track"][second] == 0)
+    shared = Edges.of(of_runs((first[untracked], second[untracked])), -np.inf, SAME_MOMENT)
     on_track = of_runs(_steps(headers, (1, 2, 4, 8)))
     tracked = Edges.of(on_track, NEAR + SAME_TRACK - flawed(on_track))
     for _ in range(PASSES):

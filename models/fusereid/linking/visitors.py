@@ -3,7 +3,6 @@
 import numpy as np
 
 from fusereid.linking.corrections import Rules
-from fusereid.linking.merging import NONE
 from fusereid.linking.roll import Roll
 from fusereid.model.features import Integers
 
@@ -15,6 +14,6 @@ def visitors(roll: Roll, rules: Rules) -> Integers:
     """The identities that count, in order. One that a user has labelled or put together always does."""
     ids, sizes = np.unique(roll.identities[roll.identities != 0], return_counts=True)
     usual = np.quantile(sizes, 0.5, method="inverted_cdf", weights=sizes) if len(ids) else 0
-    together = roll.links_of(np.concatenate([NONE, *rules.together]))[1]
+    together = roll.links_of(rules.flat[0][0])[1]
     vouched = np.isin(ids, np.concatenate([roll.identities[roll.headers["person"] != 0], together]))
     return ids[(sizes >= min(ENOUGH_CROPS, ENOUGH_SHARE * usual)) | vouched]

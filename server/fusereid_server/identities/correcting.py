@@ -14,6 +14,9 @@ from fusereid_server.storage.crops import id_hash
 
 def merge(linking: Linking, identity_id: str, choice: Choice) -> str:
     own, chosen = crops_of(linking, identity_id), _chosen(linking, choice)
+    chosen = (roll := linking.roll)[
+        np.isin(roll.rows, chosen.rows) | np.isin(roll.sightings, chosen.sightings[chosen.sightings != 0])
+    ]
     if len(set(own.headers["person"]).union(chosen.headers["person"]) - {0}) > 1:
         raise Contradiction("they have different person_ids, so they cannot be one person; change a label first")
     linking.correct(Correction("merge", np.union1d(own.rows, chosen.rows)))

@@ -24,7 +24,7 @@ from fusereid_server.identities.turns import Notices, Turn
 from fusereid_server.storage.crops import HEADER
 from fusereid_server.storage.selection import Among, Between, Selection, selection_of
 from fusereid_server.storage.state import Space
-from fusereid_server.storage.store import Store, all_headers
+from fusereid_server.storage.store import Census, Store, all_headers
 
 SMALL = 500
 """A gallery up to this size is linked before any reply that needs its links."""
@@ -50,6 +50,8 @@ class Linking:
         self._turn = Turn(store) if shared and enabled else None
         self._notices = Notices(store) if shared else None
         self._follower, self._touched, self._unheard = Follower(store, shared), deque[Integers](), set[str]()
+        self._seen: Census | None = None
+        """As it was when the last whole round began."""
         self._eyes: Eyes | None = None
         self._linker: Linker | None = None
         self._made_for: tuple[Space, bool] | None = None
@@ -67,7 +69,7 @@ class Linking:
             self.roll.sightings[places], self.roll.identities[places] = sightings[here], identities[here]
             self.links.moved.append(rows[~here & (sightings != 0)])
         self._corrections = ledger.read_corrections(store)
-        self.links.rules, self._pending = Rules.of(self._corrections.values()), len(self.roll)
+        self.links.rules, self._pending = Rules().then(self._corrections.values()), len(self.roll)
 
     @property
     def roll(self) -> Roll:
@@ -97,7 +99,7 @@ class Linking:
     def pending(self) -> int:
         if not self.enabled:
             return 0
-        seen, census = self._follower.census, self.store.census()
+        seen, census = self._seen, self.store.census()
         unseen = census.crops if seen is None else abs(census.changes - seen.changes)
         return self._pending + max(unseen, sum(map(len, self._touched.copy()))) + len(self._unheard)
 
@@ -175,13 +177,12 @@ class Linking:
                 with suppress(Fault):  # Erasing must work in a full store. The others then find out by counting.
                     self._unheard.add(self._notices.post(np.concatenate(touched)).decode())
             touched += self._notices.news(tidy=deciding)
-        before = self._follower.census
         arrived = self._follower.follow(linker, np.unique(np.concatenate([NONE, *touched])))
-        if touched or before is None:
+        if touched or self._seen is None:
             self._take_corrections(linker, deciding)
         if contents is not self._contents:
             self._adopt(linker, contents, arrived)
-        if self._more or touched or before != self._follower.census or self._pending or linker.has_work():
+        if self._more or touched or self._seen != self._follower.census or self._pending or linker.has_work():
             self._more = linker.work(deciding)
             self._pending = linker.pending()
         if deciding:
@@ -192,6 +193,7 @@ class Linking:
             self.links.moved.clear()
             self._pending = max(self._pending, contents.pending)
         self._unheard.difference_update(self._contents.heard)
+        self._seen = self._follower.census
         for _ in range(count):
             self._touched.popleft()
         return len(arrived) > 0
@@ -219,8 +221,10 @@ class Linking:
 
     def _take_corrections(self, linker: Linker, deciding: bool) -> None:
         known, self._corrections = self._corrections, ledger.read_corrections(self.store)
-        new = [np.concatenate(each[1:]) for key, each in self._corrections.items() if key not in known]
-        linker.correct(Rules.of(self._corrections.values()), np.concatenate([NONE, *new]))
+        if new := {key: each for key, each in self._corrections.items() if key not in known}:
+            follow_on = min(new) > max(known, default=b"")
+            rules = self.links.rules.then(new.values()) if follow_on else Rules().then(self._corrections.values())
+            linker.correct(rules, np.concatenate([side for _, *sides in new.values() for side in sides]))
         if deciding:  # A new one may name crops that have yet to be seen here.
             older = {key: each for key, each in self._corrections.items() if key in known}
             with suppress(Fault):

@@ -1,4 +1,4 @@
-"""The gallery against a brute-force model, through any sequence of operations."""
+"""The gallery against a brute-force model, through any sequence of operations. Linking has a model of its own."""
 
 import itertools
 import random
@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from fusereid.model.features import Features
-from fusereid.schemas import Filter, Labelling
+from fusereid.schemas import Filter, Labelling, Record
 from fusereid.search.ranking import rank
 from fusereid.search.site import SHORTLIST
 from fusereid_server.gallery import records, reembedding
@@ -68,7 +68,7 @@ class Machine(RuleBasedStateMachine):
         super().__init__()
         self.scratch = tempfile.TemporaryDirectory()
         self.location = location or self.scratch.name
-        self.open = lambda: opened(self.location, **options).thing
+        self.open = lambda: opened(self.location, linking=False, **options).thing
         self.gallery, self.kinds = self.open(), kinds
         self.records, self.images, self.features = {}, {}, {}
 
@@ -138,7 +138,7 @@ class Machine(RuleBasedStateMachine):
     def list_records(self, wanted):
         expected = [record for record in self.records.values() if inside(record, wanted)]
         page = records.page(self.gallery, Filter(**wanted), 0, 50)
-        assert (page.items, page.total) == (expected[:50], len(expected))
+        assert ([Record(**vars(each)) for each in page.items], page.total) == (expected[:50], len(expected))
 
     @rule(
         wanted=filters,

@@ -143,7 +143,8 @@ def test_stats_give_each_cameras_count_and_span(http, six):
     edges = ["0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"]
     post(six, "/gallery", *CROPS[:2], camera_id="ä", captured_at=edges).raise_for_status()
     six.delete("/gallery/a")
-    assert six.get("/stats").json() == {
+    assert six.get("/stats").json() | {"learnt": None} == {
+        "learnt": None,
         "count": 7,
         "cameras": [
             {"camera_id": "x", "count": 2, "first": "2023-11-14T22:13:21Z", "last": "2023-11-14T22:13:22Z"},
@@ -152,7 +153,7 @@ def test_stats_give_each_cameras_count_and_span(http, six):
         ],
     }
     six.delete("/gallery?everything=true")
-    assert six.get("/stats").json() == {"count": 0, "cameras": []}
+    assert six.get("/stats").json() | {"learnt": None} == {"learnt": None, "count": 0, "cameras": []}
 
 
 def test_of_many_uploads_at_once_each_is_whole_or_absent(http):

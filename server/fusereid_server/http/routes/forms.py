@@ -47,7 +47,7 @@ class Pair(Images):
 class QueryForm(QueryOptions, Images):
     """Several images are taken as one person's track."""
 
-    image: list[UploadFile] = Field([], max_length=MAX_IMAGES)
+    image: list[UploadFile] = Field(default_factory=list, max_length=MAX_IMAGES)
 
 
 class UploadForm(Images):
