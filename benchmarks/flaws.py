@@ -22,7 +22,7 @@ from PIL import Image, ImageFilter
 
 from fusereid.datasets.folders import find_split
 from fusereid.model.imaging import Pixels, resize
-from harness import Server, post
+from harness import Server, post, wait_for_links
 
 SIZE = (128, 64)
 QUERIES, SPOILT, CONFIDENT = 200, (5, 20, 80), 0.9
@@ -74,6 +74,7 @@ def store(http: httpx.Client, crops: list[Seen], flaw: str = "none", **fields: o
         images = [FLAWS[flaw](crop.pixels, source) for crop in batch]
         ids = [f"{crop.person}_{time.monotonic_ns()}{place}" for place, crop in enumerate(batch)]
         post(http, "/gallery", *images, camera_id=[c.camera for c in batch], id=ids, **fields).raise_for_status()
+    wait_for_links(http)
 
 
 def ask(http: httpx.Client, crops: list[Seen], flaw: str = "none") -> np.ndarray:

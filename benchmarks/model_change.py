@@ -24,7 +24,7 @@ import numpy as np
 
 from crashes import Ledger, check
 from fusereid.model.bundle import Bundle
-from harness import Server
+from harness import Server, wait_for_links
 
 PAUSE = 0.2
 """The mean seconds between one client's requests. With none, the clients would leave the command no core."""
@@ -47,6 +47,7 @@ def run(
     ledgers = [Ledger(worker, query_options={"rerank": False}) for worker in range(clients)]
     with ExitStack() as stack:
         running = [stack.enter_context(Server(location)) for _ in range(servers)]
+        wait_for_links(running[0].http)
         others = running[0].http.get("/healthz").json()["count"]
 
         def work(ledger: Ledger) -> None:

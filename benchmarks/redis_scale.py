@@ -14,7 +14,7 @@ from fusereid.model.bundle import Bundle
 from fusereid.model.embedder import Embedder
 from fusereid_server.gallery.migrating import migrate
 from fusereid_server.gallery.records import crop_of
-from galleries import made_gallery, opened, search
+from galleries import FILTERS, made_gallery, opened, search
 from redis_nodes import Node
 
 
@@ -35,14 +35,14 @@ def main(market: Path, work: Path, size: int) -> None:
             print(f"{used:.0f} bytes a crop, of which the image is {len(crop_of(gallery.store, '0')[1].image)}")
             # The two draw different samples, and this compares their searches.
             gallery.searcher().site = exact.searcher().site
-            for share in (0, 1, 50):
-                cameras = [f"c{number}" for number in range(share)]
+            for share, wanted in ({"100%": {}} | FILTERS).items():
                 before, rows = spent(), range(len(queries))
-                found = [search(gallery, queries[r : r + 1], cameras=cameras) for r in rows]
+                found = [search(gallery, queries[r : r + 1], **wanted) for r in rows]
                 cost = 1000 * (spent() - before) / len(queries)
-                kept = [each in found[r] for r in rows for each in search(exact, queries[r : r + 1], cameras=cameras)]
-                name = f"a filter to {share / 10}%" if share else "no filter"
-                print(f"{name}: {cost:.1f} ms of Redis's CPU a query, {np.mean(kept):.1%} of the exact top 10")
+                kept = [each in found[r] for r in rows for each in search(exact, queries[r : r + 1], **wanted)]
+                print(
+                    f"in {share} of it: {cost:.1f} ms of Redis's CPU a query, {np.mean(kept):.1%} of the exact top 10"
+                )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Search in a large gallery against a flat faiss scan: time, recall, mAP and memory.
+"""Search in a large gallery against a flat faiss scan: time, recall and mAP.
 
 usage: python benchmarks/scale.py MARKET_DIR WORK CROPS...
 """
@@ -16,8 +16,7 @@ from fusereid.machine.cores import usable_cores
 from fusereid.model.features import Features
 from fusereid_server.gallery.gallery import Gallery
 from fusereid_training.evaluation.metrics import NOBODY, Labels, score
-from galleries import embedded, made_gallery, opened, search
-from harness import Server, post
+from galleries import FILTERS, embedded, made_gallery, opened, search
 
 QUERIES = 500
 
@@ -43,9 +42,8 @@ def measure(gallery: Gallery, queries: Features, labels: Labels, gallery_labels:
     scan = median_ms(lambda row: flat.search(queries.embeddings[row : row + 1], 100), rows[::5])
     ours = median_ms(ids, rows)
     print(f"  flat faiss scan {scan:.2f} ms; search and re-rank {ours:.2f} ms: 1/{scan / ours:.1f}")
-    for share in (1, 10, 50, 500):
-        cameras = [f"c{number}" for number in range(share)]
-        print(f"  filter to {share / 10}%: {median_ms(lambda row, c=cameras: ids(row, cameras=c), rows[:30]):.1f} ms")
+    for share, wanted in FILTERS.items():
+        print(f"  filter to {share}: {median_ms(lambda row, only=wanted: ids(row, **only), rows[:30]):.1f} ms")
 
     # The same code again, with the flat scan's neighbours in place of the index's.
     site = gallery.searcher().site()
@@ -72,13 +70,6 @@ def main(market: Path, work: Path, sizes: list[int]) -> None:
         padded = (np.pad(column[real], padding, constant_values=NOBODY) for column in vars(labels).values())
         with opened(folder) as gallery:
             measure(gallery, embedded(market, QUERY)[asked], labels[asked], Labels(*padded))
-        with Server(folder) as server:
-            post(server.http, "/query", split.queries[0].read()).raise_for_status()
-            print(
-                f"  restart {server.start_seconds:.1f} s; heap {server.memory():.0f} MB; "
-                f"disk {sum(path.stat().st_size for path in folder.iterdir()) / 1e6:.0f} MB",
-                flush=True,
-            )
 
 
 if __name__ == "__main__":

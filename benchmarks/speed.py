@@ -27,7 +27,7 @@ from fusereid.model.bundle import MANIFEST, Bundle
 from fusereid.model.embedder import Embedder
 from fusereid_client import Client
 from galleries import made_gallery
-from harness import Server, run_fusereid
+from harness import Server, run_fusereid, wait_for_links
 from load import Load, Timing, apply
 from model_speed import throughput
 
@@ -120,6 +120,7 @@ class Benchmark:
         for size in self.sizes:
             folder = made_gallery(self.market, self.work, size)
             with Server(folder, device=self.device) as ours, self.baseline("onnx", size) as theirs:
+                wait_for_links(ours.http)
 
                 def ask(server: Server, clients: int = 1, **fields: object) -> Timing:
                     time.sleep(0.1)
@@ -136,7 +137,7 @@ class Benchmark:
                         f"  {clients} clients:",
                         "; glued ".join(f"{t.rate:.0f} a second, p50 {t.p50:.0f} ms" for t in found),
                     )
-                print(f"  filtered to 0.1%: p50 {ask(ours, cameras='c7').p50:.1f} ms")
+                print(f"  filtered to one camera: p50 {ask(ours, cameras='c3').p50:.1f} ms")
                 with Client(ours.url) as client:
                     times = [timed(lambda crop=crop: client.query(crop)) for crop in self.asked[:100]]
                     print(f"  Client.query: p50 {1000 * statistics.median(times):.1f} ms")
@@ -167,6 +168,7 @@ class Benchmark:
             print(f"fusereid query: {command('query', who, '--url', server.url):.2f} s")
             server.http.delete("/gallery", params={"cameras": "c1,c2,c3,c4,c5"}).raise_for_status()
             count = server.http.get("/stats").json()["count"]
+            wait_for_links(server.http)
             time.sleep(2)  # For the index to be rebuilt.
             spent = server.cpu_seconds()
             time.sleep(4)

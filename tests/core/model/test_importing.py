@@ -15,13 +15,14 @@ from foreign_models import MEAN, SIZE, STD, embeddings, feature_map, node, save
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from fusereid.commands import import_model
+from fusereid.datasets import samples
 from fusereid.datasets.drawn import draw_person, drawn_jpeg, write_people
 from fusereid.errors import FusereidError
 from fusereid.model.bundle import MANIFEST, MODELS, WEIGHTS, Bundle
 from fusereid.model.embedder import Embedder
 from fusereid.model.features import unit
 from fusereid.model.imaging import decode, resize
-from fusereid.model.importing import importer, samples
+from fusereid.model.importing import importer
 from fusereid.model.importing.trials import Sample
 from harness import Server, post
 

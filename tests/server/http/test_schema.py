@@ -11,6 +11,11 @@ import httpx, schemathesis
 from fusereid.datasets.drawn import drawn_jpeg
 
 @schemathesis.hook
+def before_load_schema(context, schema):
+    # It cannot make a wrong body in which a file is optional.
+    schema["components"]["schemas"]["QueryForm"]["required"] = ["image"]
+
+@schemathesis.hook
 def before_call(context, case, kwargs):
     if isinstance(case.body, dict) and isinstance(case.body.get("image"), list) and len(str(case.body)) % 4:
         case.body["image"] = [drawn_jpeg(person, 0) for person, _ in enumerate(case.body["image"][:3])]
@@ -18,6 +23,9 @@ def before_call(context, case, kwargs):
         fields = {"data": {"camera_id": "0"}, "files": {"image": drawn_jpeg(0, 0)}, "verify": False}
         added = httpx.post(case.operation.base_url.rstrip("/") + "/gallery", **fields)
         case.path_parameters["id"] = added.json()["items"][0]["id"]
+        if case.path.startswith("/identities"):
+            crop = httpx.get(f"{added.url}/{case.path_parameters['id']}", verify=False)
+            case.path_parameters["id"] = crop.json()["identity_id"]
 """
 
 
@@ -34,3 +42,4 @@ def test_schemathesis_finds_no_server_error(tmp_path, monkeypatch):
     assert run.returncode == 0, run.stdout + run.stderr
     assert '"route": "/query", "status": 200' in log
     assert '"method": "PATCH", "route": "/gallery/{id}", "status": 200' in log
+    assert '"route": "/identities/{id}", "status": 200' in log
