@@ -243,7 +243,7 @@ class Health(BaseModel):
     index: Literal["exact", "ivf", "redis"]
     index_device: Literal["cpu", "cuda"]
     count: int | None = Field(description="Null when the server has keys and the request gives none.")
-    pending: int = Field(0, description="Crops that linking has yet to take in. It is 0 once it has caught up.")
+    pending: int | None = Field(None, description="Crops that linking has yet to take in. Null when `count` is.")
 
 
 class Culprit(BaseModel):

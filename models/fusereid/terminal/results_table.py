@@ -54,7 +54,7 @@ def print_stats(health: Health, stats: Stats) -> None:
     rows = [(c.camera_id, f"{c.count:,}", f"{c.first:{_TIME}}", f"{c.last:{_TIME}}") for c in stats.cameras]
     _print(("camera", "crops", "first (UTC)", "last (UTC)"), rows, "No cameras.")
     if stats.learnt and stats.cameras:
-        _print_learnt(stats.learnt, len(stats.cameras), health.pending)
+        _print_learnt(stats.learnt, len(stats.cameras), health.pending or 0)
 
 
 def _print_learnt(learnt: Learnt, cameras: int, pending: int) -> None:

@@ -17,7 +17,7 @@ from fusereid.linking.roll import Headers, Roll
 from fusereid.model.features import Features, Integers
 from fusereid.schemas import Filter, Linked, Record
 from fusereid.search.site import Site
-from fusereid_server.faults import Fault, Invalid, Unavailable
+from fusereid_server.faults import Fault, Full, Invalid, Unavailable
 from fusereid_server.identities import ledger
 from fusereid_server.identities.following import Follower
 from fusereid_server.identities.turns import Notices, Turn
@@ -185,14 +185,15 @@ class Linking:
         if self._more or touched or self._seen != self._follower.census or self._pending or linker.has_work():
             self._more = linker.work(deciding)
             self._pending = linker.pending()
+        heard = [key.decode() for key in self._notices.heard] if self._notices else []
         if deciding:
-            heard = [key.decode() for key in self._notices.heard] if self._notices else []
             self._contents = self._contents.model_copy(update={"heard": heard, "pending": self._pending})
-            self._publish()
+            with suppress(Full):  # They are stored once there is room. Until then, erasing must work.
+                self._publish()
         else:
             self.links.moved.clear()
             self._pending = max(self._pending, contents.pending)
-        self._unheard.difference_update(self._contents.heard)
+        self._unheard = self._unheard.intersection(heard).difference(self._contents.heard)
         self._seen = self._follower.census
         for _ in range(count):
             self._touched.popleft()
@@ -208,7 +209,8 @@ class Linking:
             found, codes = self.store.vectors(space, headers)
             return found["row"], space.unpack(codes)
 
-        relink = deciding and contents.settled_under != space.fingerprint
+        # One that takes over has followed changes that nobody has linked.
+        relink = deciding and (self._linker is not None or contents.settled_under != space.fingerprint)
         linker = Linker(self.links, read, site, stand_ins, relink)
         if deciding:
             highest = max(int(ids.max(initial=0)) + 1 for ids in (self.roll.sightings, self.roll.identities))

@@ -15,6 +15,7 @@ from made_features import made_features
 from made_gallery import answer, found, ids, made_bundle, opened
 
 FORMATS = Path(__file__).with_name("formats")
+STORED_IDENTITIES = ("5", "5", "6")
 
 
 @pytest.fixture(params=sorted(FORMATS.iterdir()), ids=lambda path: path.name)
@@ -22,6 +23,7 @@ def stored(request, tmp_path):
     """Each holds `made_features(4, 0)` as crops a to d, of which b was then erased.
 
     In those named `spelt`, the camera's name has a decomposed accent and the track is 7.0.
+    From format 2 on they are linked, and d was split off.
     """
     if request.param.is_dir():
         return shutil.copytree(request.param, tmp_path / "gallery")
@@ -43,6 +45,14 @@ def test_a_stored_gallery_opens_whole(stored, request):
         assert ids(gallery) == ["a", "c", "d"]
         assert erase(gallery, Filter(**wanted), "test") == 3
         assert add_once(gallery, [Upload(b"image c", "door"), Upload(b"new", "door")]) == ["erased", "added"]
+
+
+def test_links_and_corrections_are_read(stored, request):
+    with opened(stored) as gallery:
+        a, c, d = (records.record_of(gallery, name).identity_id for name in "acd")
+        assert (a, c, d) == ((a, a, a) if "-1" in request.node.name else STORED_IDENTITIES)
+        assert a is not None
+        assert len(gallery.linking.links.rules.apart) == ("-1" not in request.node.name)
 
 
 def test_a_gallery_from_before_models_were_kept_opens_without_its_model(stored, request):

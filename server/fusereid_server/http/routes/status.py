@@ -27,7 +27,7 @@ def health(request: Request, gallery: Served) -> Health:
             index=index,
             index_device=index_device,
             count=None if request.state.caller is None else count,
-            pending=gallery.linking.pending(),
+            pending=None if request.state.caller is None else gallery.linking.pending(),
         )
 
     return gallery.following(look)
