@@ -64,12 +64,9 @@ class Context:
     @classmethod
     def of(cls, recent: Recent, crops: Features, seen: Spans | None) -> Self:
         """`seen` is where and when the query was taken. Its camera is zero if that is not known."""
-        metric, size = recent.metric, recent.size
-        own = metric(crops.embeddings.sum(0))
-        smoothed = recent.smoothed[:size] @ own
-        slots = np.argpartition(smoothed, -CONSIDERED)[-CONSIDERED:] if size > CONSIDERED else np.arange(size)
-        slots = slots[recent.facts["id"][slots] != 0]
-        evidence = metric.evidence((smoothed[slots] + recent.vectors[slots] @ own) / 2) - metric.luck
+        metric = recent.metric
+        slots, smoothed = recent.nearest(own := metric(crops.embeddings.sum(0)), CONSIDERED)
+        evidence = metric.evidence((smoothed + recent.vectors[slots] @ own) / 2) - metric.luck
         evidence += QUERY_TIME * _timeliness(recent, seen, slots)
         order = np.argsort(-evidence)
         slots, evidence = slots[order], evidence[order]
@@ -82,8 +79,8 @@ class Context:
         """Crops of the likeliest sightings, for the shortlist. With `each`, one of each, and so many of an identity."""
         count = min(MOST_LEADS, LEADS_PER_RESULT * top_k)
         recent, anchors = self.recent, self.nearest[:ANCHORS][self.weights > 0.1]
-        identities, slots = recent.facts["identity"][: recent.size], [self.nearest, recent.neighbours[anchors].ravel()]
-        slots += [np.flatnonzero(identities == one)[-CONSIDERED:] for one in set(identities[anchors].tolist()) - {0}]
+        slots, identities = [self.nearest, recent.neighbours[anchors].ravel()], recent.facts["identity"][anchors]
+        slots += [np.flatnonzero(recent.identities == one)[-CONSIDERED:] for one in set(identities.tolist()) - {0}]
         found = np.unique(np.concatenate(slots))
         found = found[np.argsort(-self._likeness(found, recent.smoothed[found]))]
         if each:

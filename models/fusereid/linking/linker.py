@@ -139,7 +139,7 @@ class Linker:
             self._find_identities(recent, _ids(self._unsettled))
         self._unsettled.clear()
         recent.trim()
-        recent.judge()
+        recent.review()
         return bool(len(fresh) > CROPS_AT_ONCE or self._stale or self._lesson_is_due(busy=False))
 
     def _first_lesson(self, fresh: Integers) -> Recent:

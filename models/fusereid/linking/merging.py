@@ -100,6 +100,19 @@ def dots(vectors: Floats, first: Integers, second: Integers) -> Floats:
     return found
 
 
+def highest(values: Floats, count: int) -> Integers:
+    """The places of each row's highest values, in no order. A long row is first narrowed to its best columns of 16."""
+    rows, length = values.shape
+    if length <= count:
+        return np.tile(np.arange(length), (rows, 1))
+    if (width := length // 16) <= 4 * count:
+        return np.argpartition(values, -count, 1)[:, -count:]
+    columns = highest(values[:, : 16 * width].reshape(rows, 16, width).max(1), count)
+    places = (columns[:, None] + width * np.arange(16)[:, None]).reshape(rows, -1)
+    places = np.hstack([places, np.tile(np.arange(16 * width, length), (rows, 1))])
+    return np.take_along_axis(places, np.argpartition(np.take_along_axis(values, places, 1), -count, 1)[:, -count:], 1)
+
+
 def joined(*some: Pairs) -> Pairs:
     return np.concatenate([NONE, *(each[0] for each in some)]), np.concatenate([NONE, *(each[1] for each in some)])
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fusereid.linking.merging import Pairs, places_in_runs
+from fusereid.linking.merging import Pairs, highest, places_in_runs
 from fusereid.linking.metric import Metric
 from fusereid.linking.travel import Spans, Travel
 from fusereid.model.features import Floats, Integers, unit
@@ -26,6 +26,8 @@ TEMPERATURE, PULL = 1.3, 2
 RELIED_FROM, RELIED_SHARE, WELL_SEEN = (300, 700), (0.35, 0.6), 4
 """Reliance grows from none to full over these numbers of sightings, and over these shares of them that are of
 people seen well: four times, where a sighting of several crops counts as two."""
+SKETCH, SKETCHED_FROM, SKETCH_SPARE = 56, 20_000, 4
+"""Among this many sightings, a query first scans only their main axes, for this many times more than it wants."""
 SIGHTING = np.dtype(
     [
         *((name, "i8") for name in ("id", "identity", "camera", "track", "person", "crops", "changed")),
@@ -51,6 +53,8 @@ class Recent:
         """Each vector, drawn towards its neighbours'."""
         self.neighbours, self.evidence = np.zeros((1, NEIGHBOURS), np.int64), np.zeros((1, NEIGHBOURS), np.float32)
         self.size, self.reliance = 1, 0.0
+        self.identities, self._sketches = np.zeros(0, np.int64), self.smoothed
+        """Copies that are quick to scan. They are as of the last `review`."""
 
     def used(self) -> Integers:
         return np.flatnonzero(self.facts["id"][: self.size])
@@ -70,6 +74,7 @@ class Recent:
         other.vectors = other._mapped(self.looks) * (self.facts["id"] != 0)[:, None]
         other._halfway, other.smoothed = other.vectors.copy(), other.vectors.copy()
         other.smooth(other.used())
+        other.review()
         return other
 
     def put(self, facts: np.ndarray, looks: Floats) -> None:
@@ -96,14 +101,26 @@ class Recent:
             used = self.facts[self.used()]
             self.remove(used["id"][np.argpartition(used["changed"], excess)[:excess]])
 
-    def judge(self) -> None:
-        """Set how far ranking relies on the links. Among few sightings, or people seen once, they mostly mislead."""
-        facts = self.facts[: self.size]
-        facts = facts[facts["id"] != 0]
-        identity = np.unique(facts["identity"], return_inverse=True)[1]
-        well_seen = np.bincount(identity, facts["crops"].clip(max=2))[identity] >= WELL_SEEN
-        share = np.count_nonzero(well_seen) / max(1, len(facts))
-        self.reliance = float(np.interp(len(facts), RELIED_FROM, (0, 1)) * np.interp(share, RELIED_SHARE, (0, 1)))
+    def nearest(self, vector: Floats, count: int) -> tuple[Integers, Floats]:
+        """The slots whose smoothed vectors are nearest, and their cosines."""
+        if len(sketches := self._sketches) > SKETCHED_FROM:
+            slots = highest((sketches @ vector[-sketches.shape[1] :])[None], SKETCH_SPARE * count)[0]
+            cosines = self.smoothed[slots] @ vector
+        else:
+            cosines = self.smoothed[: self.size] @ vector
+            slots = np.arange(len(cosines))
+        best = highest(cosines[None], count)[0]
+        best = best[self.facts["id"][slots[best]] != 0]
+        return slots[best], cosines[best]
+
+    def review(self) -> None:
+        """Get ready for queries. Among few sightings, or people who were seen once, the links would mislead them."""
+        self.identities, used = self.facts["identity"][: self.size].copy(), self.used()
+        self._sketches = self.smoothed[: self.size, -SKETCH:].copy()
+        identity = np.unique(self.identities[used], return_inverse=True)[1]
+        well_seen = np.bincount(identity, self.facts["crops"][used].clip(max=2))[identity] >= WELL_SEEN
+        share = np.count_nonzero(well_seen) / max(1, len(used))
+        self.reliance = float(np.interp(len(used), RELIED_FROM, (0, 1)) * np.interp(share, RELIED_SHARE, (0, 1)))
 
     def connect(self, slots: Integers, mutual: bool) -> Integers:
         """Find their neighbours. If `mutual`, they may become others' too. Return those whose neighbours changed."""
@@ -148,8 +165,7 @@ class Recent:
     def _considered(self, slots: Integers) -> tuple[Integers, Floats]:
         cosines = self.vectors[slots] @ self.vectors[: self.size].T
         cosines[np.arange(len(slots)), slots] = -1
-        count = min(CONSIDERED, self.size)
-        others = np.argpartition(cosines, -count, 1)[:, -count:]
+        others = highest(cosines, CONSIDERED)
         evidence = self.weigh((slots[:, None], others), np.take_along_axis(cosines, others, 1))
         real = (self.facts["id"][others] != 0) & (others != slots[:, None])
         return others * real, np.where(real, evidence, np.float32(-30))

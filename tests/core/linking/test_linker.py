@@ -4,7 +4,7 @@ import pytest
 from fusereid.linking import linker, recent
 from fusereid.linking.context import Context
 from fusereid.linking.corrections import Correction, Rules
-from fusereid.linking.merging import inherit, starting_within
+from fusereid.linking.merging import highest, inherit, starting_within
 from fusereid.linking.travel import Spans
 from fusereid.search.candidates import Candidates
 from fusereid_training.evaluation.metrics import b_cubed
@@ -31,6 +31,13 @@ def ranked(scene, shot, top_k=10, seen=False, noise=0.4):
 def test_ids_go_where_most_of_their_crops_went_and_none_is_used_twice():
     ids, unused = inherit(np.array([0, 0, 2, 3, 3, 5]), np.array([7, 8, 8, 7, 7, 0]), np.array([1, 5, 1, 1, 1, 1]), 20)
     assert (ids.tolist(), unused) == ([8, 8, 20, 7, 7, 21], 22)
+
+
+@pytest.mark.parametrize("length", [3, 100, 5003])
+def test_the_highest_values_are_those_that_sorting_finds(length):
+    values = np.random.default_rng(0).normal(size=(4, length)).astype(np.float32)
+    values[0, -1] = 9
+    assert np.array_equal(np.sort(highest(values, 7)), np.sort(np.argsort(-values)[:, :7]))
 
 
 def test_the_pairs_within_a_span_are_those_that_brute_force_finds():
