@@ -39,7 +39,7 @@ COPY = 0.3
 """A crop within this global distance of the query is nearly the same picture, and needs little context."""
 BEFORE_REPEATS = 3
 """Past this many crops of a long sighting, the rest come after the person's other sightings."""
-ODDS = {"": -2.9, "model": 0.29, "look": 0.73, "rivals": -0.74, "timed": -1.86, "time": 0.28, "best time": 0.71}
+ODDS = {"": -2.79, "model": 0.44, "look": 0.74, "rivals": -0.72, "timed": -1.85, "time": 0.35, "best time": 0.7}
 """A logistic regression for the log-odds of a match. `docs/linking.md` says what it was fitted on."""
 RIVALS = slice(2, 5)
 """Of the likeliest identities. The first two may both be the person."""
