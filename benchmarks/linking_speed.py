@@ -1,7 +1,8 @@
 """What linking costs: at full-rate ingest, and in a large gallery.
 
-usage: python benchmarks/linking_speed.py MARKET_DIR WORK [CROPS]
+usage: python benchmarks/linking_speed.py MARKET_DIR [WORK CROPS]
 
+Without WORK and CROPS, it times ingest with linking off and on.
 Market's gallery arrives shuffled, which is the hardest order: every round touches the whole site.
 """
 
@@ -41,21 +42,26 @@ def ingest(server: Server, crops: list[Crop], watch: bool) -> tuple[float, float
         return len(crops) / (time.perf_counter() - started), max((each.result() for each in waits), default=0)
 
 
-def main(market: Path, work: Path, size: int) -> None:
-    split = find_split(market)
-    crops = [split.gallery[row] for row in np.random.default_rng(0).permutation(len(split.gallery))]
-    for linking in (False, True) * 2 if not size else ():
+def shuffled(market: Path) -> list[Crop]:
+    crops = find_split(market).gallery
+    return [crops[row] for row in np.random.default_rng(0).permutation(len(crops))]
+
+
+def ingest_cost(market: Path) -> None:
+    crops = shuffled(market)
+    for linking in (False, True) * 2:
         with tempfile.TemporaryDirectory() as folder, Server(folder, linking=linking) as server:
             rate, waited = ingest(server, crops, linking)
             print(f"linking {linking}: {rate:.0f} crops/s, an identity within {waited:.1f} s", flush=True)
-    if not size:
-        return
+
+
+def large_gallery(market: Path, work: Path, size: int) -> None:
     with Server(folder := made_gallery(market, work, size)) as server:
         print(f"{size:,} crops were linked in {wait_for_links(server.http):.0f} s", flush=True)
     with Server(folder) as server:
         print(f"restart {server.start_seconds:.1f} s, and caught up {wait_for_links(server.http):.1f} s later")
         print(server.http.get("/stats").json()["learnt"] | {"routes": "…"})
-        asked = [crop.read() for crop in split.queries[::11]]
+        asked = [crop.read() for crop in find_split(market).queries[::11]]
         for fields in ({}, {}, {"group_by": "identity"}, {"rerank": False}):
             (timing,) = apply(server.url, 2, Load.of("/query", asked, **fields))
             print(f"query {fields}: p50 {timing.p50:.1f} ms, p99 {timing.p99:.1f} ms")
@@ -66,11 +72,15 @@ def main(market: Path, work: Path, size: int) -> None:
                 *(1000 * r.elapsed.total_seconds() for r in (listing, journey))
             )
         )
-        rate, waited = ingest(server, [Crop(c.path, "new", time=c.time) for c in crops[:4800]], watch=True)
+        more = [Crop(crop.path, "new", time=crop.time) for crop in shuffled(market)[:4800]]
+        rate, waited = ingest(server, more, watch=True)
         print(f"ingest {rate:.0f} crops/s, an identity within {waited:.1f} s; heap {server.memory():.0f} MB")
         server.http.delete("/gallery", params={"cameras": "new"}).raise_for_status()
         print(f"disk {sum(path.stat().st_size for path in folder.iterdir()) / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:3]), int(sys.argv[3]) if sys.argv[3:] else 0)
+    if sys.argv[2:]:
+        large_gallery(*map(Path, sys.argv[1:3]), int(sys.argv[3]))
+    else:
+        ingest_cost(Path(sys.argv[1]))

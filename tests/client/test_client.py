@@ -16,6 +16,12 @@ CROP = draw_person(3, 0)
 RGB = np.asarray(CROP)
 
 
+def unlinked(record):
+    """As the reply to its upload gave it."""
+    assert record.identity_id
+    return record.model_copy(update={"identity_id": None, "sighting_id": None})
+
+
 def test_every_form_of_a_picture_embeds_alike(client, tmp_path):
     CROP.save(path := tmp_path / "crop.png")
     exif = Image.Exif()
@@ -75,7 +81,7 @@ def test_the_async_client_has_the_same_methods_and_they_work(server):
             )
             best = (await client.query(drawn_jpeg(2, 1), exclude_cameras=["c0"], since=now, rerank=False))[0]
             assert (best.id, best.captured_at) == ("2", now)
-            assert await client.get(0) == added[0][0]
+            assert unlinked(await client.get(0)) == added[0][0]
             assert await client.image("1") == drawn_jpeg(1, 0)
             assert (await client.label(1, person_id="p")).person_id == "p"
             assert [await client.erase(person_id="p"), await client.erase(0), await client.erase(0)] == [1, 1, 0]
@@ -113,7 +119,7 @@ def test_a_lost_reply_and_a_busy_server_are_retried_without_duplicates(client):
 
     client._http.request = troubled
     records = client.add([CROP, CROP], "c")
-    assert (troubles, client.page().items) == ([], records)
+    assert (troubles, list(map(unlinked, client.page().items))) == ([], records)
     troubles += [429] * 100
     client._exchange.retry_seconds = 0.1
     with pytest.raises(ServerError, match="later"):

@@ -84,7 +84,8 @@ def test_query_stats_and_erase(run, http, tmp_path):
     assert "empty" in run("erase", "--person", "", "--cameras", "y").stderr
     assert run("erase", "--person", "q").stdout == "Erased 2 crops\n"
     assert "no crop with the id z" in run("erase", "a", "z").stderr
-    assert [line.split()[:2] for line in run("stats").stdout.splitlines()[2:]] == [["[red]x", "1"], ["y", "2"]]
+    _, _, *cameras, _, _, _, _ = run("stats").stdout.splitlines()
+    assert [line.split()[:2] for line in cameras] == [["[red]x", "1"], ["y", "2"]]
 
 
 def test_identities_corrections_and_a_reviewed_erasure(server, fusereid):

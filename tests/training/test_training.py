@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 from functools import partial
 
@@ -103,6 +104,21 @@ def test_the_default_recipe_with_a_teacher_exports_and_reloads(fusereid, sources
     assert (exact * half).sum(1).min() > 0.99
     reloaded = describe_crops(network, pixels)[0].numpy()
     assert np.corrcoef((exact @ exact.T).ravel(), (reloaded @ reloaded.T).ravel())[0, 1] > 0.7
+
+
+def test_a_run_starts_from_a_bundle_and_reads_a_stated_layout(fusereid, sources, tiny, tiny_recipe, tmp_path):
+    shutil.copytree(sources[0], tmp_path / "crops/unzipped")
+    options = ["--layout", "*/person/camera", "--start", tiny.folder, "--recipe", tiny_recipe, "--epochs", 0.2]
+    run = fusereid("train", "--source", tmp_path / "crops", "--out", tmp_path / "out", *options)
+    assert "180 crops, 30 people, 3 cameras" in run.stderr
+
+    bundle = Bundle.open(tmp_path / "out")
+    assert bundle.manifest.provenance["started_from"]["fingerprint"] == tiny.manifest.fingerprint
+    before, after = (
+        torch.cat([weight.flatten() for weight in load_network(each).backbone.parameters() if weight.ndim == 4])
+        for each in (tiny, bundle)
+    )
+    assert torch.cosine_similarity(before, after, 0) > 0.9
 
 
 def test_export_fails_when_the_model_disagrees_with_torch(tiny, sources):

@@ -1,4 +1,4 @@
-"""Recipes: every setting of a training run, read from TOML. The defaults are the shipped model's."""
+"""Recipes: every setting of a training run, read from TOML. The values here are the default recipe."""
 
 import tomllib
 from pathlib import Path

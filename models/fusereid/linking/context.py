@@ -66,7 +66,7 @@ class Context:
         """`seen` is where and when the query was taken. Its camera is zero if that is not known."""
         metric = recent.metric
         slots, smoothed = recent.nearest(own := metric(crops.embeddings.sum(0)), CONSIDERED)
-        evidence = metric.evidence((smoothed + recent.vectors[slots] @ own) / 2) - metric.luck
+        evidence = metric.evidence(np.mean([smoothed, recent.vectors[slots] @ own], 0)) - metric.luck
         evidence += QUERY_TIME * _timeliness(recent, seen, slots)
         order = np.argsort(-evidence)
         slots, evidence = slots[order], evidence[order]

@@ -1,6 +1,7 @@
 import json
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import pytest
 
@@ -33,7 +34,7 @@ def test_fields_are_given_once_for_all_or_once_per_image(http):
     assert (first["camera_id"], first["person_id"], second["person_id"]) == (camera, None, "p")
     assert second["captured_at"] == "2026-03-01T12:00:00.500000Z"
     assert all_records(http, cameras=camera) == [first, second]
-    assert http.get(f"/gallery/{second['id']}").json() == second
+    assert http.get(f"/gallery/{second['id']}").json() == second | {"identity_id": ANY, "sighting_id": ANY}
     image = http.get(f"/gallery/{second['id']}/image")
     assert (image.content, image.headers["content-type"]) == (CROPS[1], "image/jpeg")
     assert image.headers["cache-control"] == "no-store"
