@@ -32,6 +32,8 @@ SMALL = 500
 """A gallery up to this size is looked at again after any change."""
 _OF_EACH_IDENTITY = {None: 0, "sighting": MAX_TOP_K, "track": MAX_TOP_K, "identity": 2, "person": 2}
 """How many leads a grouped answer can use."""
+_reckoning = threading.Lock()
+"""Ranking is many small NumPy calls. Threads that make them at once spend more on passing the GIL than they gain."""
 
 
 class Searcher:
@@ -54,15 +56,18 @@ class Searcher:
         site, wanted, (features, legibility) = self.site(), self._linking.selection(options), self.model.study(pictures)
         # The links add nothing to the model alone, but for the leads that a grouped answer needs.
         recent = self._linking.recent(self.space) if options.rerank or options.group_by else None
-        context, leads = Context.of(recent, features, seen) if recent else None, None
-        if context:
+        context, leads = None, None
+        if recent:
             within = partial(inside, wanted=wanted) if wanted else None
-            leads = context.leads(self._linking.roll, options.top_k, within, _OF_EACH_IDENTITY[options.group_by])
+            with _reckoning:
+                context = Context.of(recent, features, seen)
+                leads = context.leads(self._linking.roll, options.top_k, within, _OF_EACH_IDENTITY[options.group_by])
         rank = partial(self._rank, site, options, wanted, leads)
         headers, ranked = rank(site.ask(features, max(legibility)))
         if options.expand:
             headers, ranked = rank(site.expand(ranked, options.expand))
-        columns = _distances(site, ranked, context if options.rerank else None)
+        with _reckoning:
+            columns = _distances(site, ranked, context if options.rerank else None)
         headers = headers[ranked.ranking.order]
         return Matches(
             model=self.space.fingerprint,
@@ -145,8 +150,9 @@ class Searcher:
         if leads is not None and len(leads := leads[~np.isin(leads["row"], found.headers["row"])]):
             more = self.store.vectors(self.space, leads)
             found = Vectors(np.concatenate([found.headers, more.headers]), np.concatenate([found.codes, more.codes]))
-        sightings = self._linking.roll.links_of(found.headers["row"])[0]
-        return found.headers, site.rank(query, self._candidates(found, sightings))
+        with _reckoning:
+            sightings = self._linking.roll.links_of(found.headers["row"])[0]
+            return found.headers, site.rank(query, self._candidates(found, sightings))
 
     def _candidates(self, vectors: Vectors, sightings: Integers) -> Candidates:
         headers = vectors.headers
