@@ -47,7 +47,7 @@ def measure(gallery: Gallery, queries: Features, labels: Labels, gallery_labels:
 
     # The same code again, with the flat scan's neighbours in place of the index's.
     site = gallery.searcher().site()
-    neighbours = flat.search(np.stack([site.ask(queries[r : r + 1]).probe for r in rows]), 1000)[1]
+    neighbours = flat.search(np.stack([site.ask(queries[r : r + 1]).probe.vector for r in rows]), 1000)[1]
     found = {"index": [(ids(row), ids(row, top_k=1000)) for row in rows], "exact": []}
     for row in rows:
         shortlister.nearest = lambda _, count, *__, row=row: shortlister.catalog.headers(neighbours[row, :count])

@@ -1,14 +1,23 @@
 """Stored crops, as the search sees them."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fusereid.model.features import Features, Integers
+from fusereid.model.features import Features, Floats, Integers
 
 UNKNOWN = 0
+
+
+class Probe(NamedTuple):
+    """What to shortlist the stored embeddings by."""
+
+    vector: Floats
+    """The candidates are those nearest to this."""
+    uncorrected: Floats
+    """The query with its camera's look, as a stored crop of it would be."""
 
 
 @dataclass(frozen=True)

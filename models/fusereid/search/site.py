@@ -19,7 +19,7 @@ import numpy as np
 from fusereid.model.bundle import Manifest
 from fusereid.model.features import Features, Floats, Integers
 from fusereid.search.camera_looks import CameraLooks
-from fusereid.search.candidates import Candidates
+from fusereid.search.candidates import Candidates, Probe
 from fusereid.search.crowd import Crowd
 from fusereid.search.flaws import doubt, spoilage, usual_sameness
 from fusereid.search.probability import Evidence, probability
@@ -39,8 +39,7 @@ def spread_over(count: int, most: int) -> Integers:
 class Query:
     features: Features
     """What results are ranked by: corrected, and perhaps expanded."""
-    probe: Floats
-    """What to shortlist the stored embeddings by."""
+    probe: Probe
     own: Features
     """Never expanded. An expanded query is flattered by the results that it is made of, so this one judges them."""
     legibility: float
@@ -74,8 +73,8 @@ class Site:
 
     def ask(self, crops: Features, legibility: float = 1) -> Query:
         """One or more crops of one person, as a query."""
-        features = self.corrected(crops.pooled().as_stored())
-        return Query(features, self._probe(features), features, legibility)
+        features = self.corrected(pooled := crops.pooled().as_stored())
+        return Query(features, Probe(self._probe(features), pooled.embeddings[0]), features, legibility)
 
     def rank(self, query: Query, candidates: Candidates) -> Ranked:
         corrected = self.corrected(candidates.features)
@@ -84,7 +83,7 @@ class Site:
     def expand(self, ranked: Ranked, count: int) -> Query:
         """The query joined by that many of its best results, to be asked again (Chum et al., 2007)."""
         features = Features.join([ranked.query.own, ranked.corrected[ranked.ranking.order[:count]]]).pooled()
-        return replace(ranked.query, features=features, probe=self._probe(features))
+        return replace(ranked.query, features=features, probe=ranked.query.probe._replace(vector=self._probe(features)))
 
     def evidence(self, ranked: Ranked) -> Evidence:
         """In the ranking's order. No result's depends on the others, so filters and grouping change nothing."""

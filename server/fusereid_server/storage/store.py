@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fusereid.model.features import Codes, Floats, Integers
+from fusereid.model.features import Codes, Integers
 from fusereid.schemas import Record
+from fusereid.search.candidates import Probe
 from fusereid_server.storage.crops import Batch, Headers, Note, Stored
 from fusereid_server.storage.selection import GroupBy, Mask, Selection
 from fusereid_server.storage.state import Space, State
@@ -131,7 +132,7 @@ class Store(Protocol):
     def prepare(self, space: Space) -> None:
         """Get ready for `nearest` in a space that has every crop."""
 
-    def nearest(self, space: Space, probe: Floats, count: int, wanted: Selection, by: GroupBy | None) -> Vectors:
+    def nearest(self, space: Space, probe: Probe, count: int, wanted: Selection, by: GroupBy | None) -> Vectors:
         """The crops inside a selection whose embeddings are nearest."""
 
     def index_in_use(self, space: Space) -> IndexInUse: ...

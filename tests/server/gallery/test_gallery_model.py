@@ -152,7 +152,7 @@ class Machine(RuleBasedStateMachine):
         site = searcher.site()
         query = site.ask(searcher.model.see([image]))
         candidates = [record for record in self.records.values() if inside(record, wanted)]
-        candidates.sort(key=lambda record: -self.stored(record).embeddings[0] @ query.probe)
+        candidates.sort(key=lambda record: -self.stored(record).embeddings[0] @ query.probe.vector)
         count = max(SHORTLIST, top_k * (CROPS_PER_GROUP if by else 1))
         shortlist = list(itertools.islice(first_of_each_group(candidates, by, CROPS_PER_GROUP), count))
         matches = found(self.gallery, image, top_k=top_k, rerank=rerank, group_by=by, **wanted)

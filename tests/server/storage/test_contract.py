@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fusereid.schemas import Record
+from fusereid.search.candidates import Probe
 from fusereid.times import moment
 from fusereid_server.faults import Changed
 from fusereid_server.storage.crops import Batch, Stored, bare, camera_key, headers_of, id_hash, label_key
@@ -37,6 +38,10 @@ def store(location):
         store.prepare(SPACE)
         assert store.add(Batch(0, CROPS[:30], {SPACE: CODES[:30]}, [(b"m%d" % n, b"s%d" % n) for n in range(30)]))
         yield store
+
+
+def at(vector):
+    return Probe(vector, vector)
 
 
 def find(store, *numbers):
@@ -97,7 +102,7 @@ def test_a_removed_crop_is_left_out_of_everything_but_the_marks(store):
     assert list(store.crops(stale)) == list(store.records(stale)) == [5]
     assert store.vectors(SPACE, stale).headers["row"].tolist() == [5]
     assert store.remove(stale[:1]) == 0
-    assert 4 not in store.nearest(SPACE, FEATURES.embeddings[3], 100, [], None).headers["row"]
+    assert 4 not in store.nearest(SPACE, at(FEATURES.embeddings[3]), 100, [], None).headers["row"]
     assert store.census() == (30, before + 2)
     assert list(store.notes(MARKS, [b"m3", b"unknown"])) == [(b"m3", b"s3")]
 
@@ -108,14 +113,14 @@ def test_relabelling_needs_the_header_that_was_read(store):
     labelled = [replace(crop, record=crop.record.model_copy(update={"person_id": name}), digest=b"e") for name in "pq"]
     assert [store.relabel(headers, [each]).tolist() for each in labelled] == [[True], [False]]
     assert list(store.crops(headers).values()) == labelled[:1]
-    found = store.nearest(SPACE, FEATURES.embeddings[0], 5, [Among("person", [label_key("p")])], None)
+    found = store.nearest(SPACE, at(FEATURES.embeddings[0]), 5, [Among("person", [label_key("p")])], None)
     assert (found.headers["row"].tolist(), found.codes.tolist()) == ([4], CODES[3:4].tolist())
 
 
 def test_the_nearest_are_those_of_a_full_scan(store):
     probe = FEATURES.embeddings[35]
     expected = np.argsort(-SPACE.unpack(CODES[:30]).embeddings @ probe)[:5] + 1
-    assert set(store.nearest(SPACE, probe, 5, [], None).headers["row"]) == set(expected)
+    assert set(store.nearest(SPACE, at(probe), 5, [], None).headers["row"]) == set(expected)
 
 
 def test_notes_of_any_kind(store):
@@ -149,13 +154,15 @@ def test_two_spaces_stand_side_by_side_until_one_is_dropped(store):
     store.fill(space, Vectors(headers, -CODES[:30]))
     store.prepare(space)
     for each, sign in ((SPACE, 1), (space, -1)):
-        assert store.nearest(each, sign * FEATURES.embeddings[7], 1, [], None).codes.tolist() == [list(sign * CODES[7])]
-        assert len(store.nearest(each, FEATURES.embeddings[0], 100, [], None).headers) == 39
+        assert store.nearest(each, at(sign * FEATURES.embeddings[7]), 1, [], None).codes.tolist() == [
+            list(sign * CODES[7])
+        ]
+        assert len(store.nearest(each, at(FEATURES.embeddings[0]), 100, [], None).headers) == 39
 
     store.change(state.then(answering=space, other=None))
     store.sweep()
     for refused in (
-        lambda: store.nearest(SPACE, FEATURES.embeddings[0], 1, [], None),
+        lambda: store.nearest(SPACE, at(FEATURES.embeddings[0]), 1, [], None),
         lambda: store.vectors(SPACE, headers),
         lambda: store.fill(SPACE, Vectors(headers, CODES[:30])),
     ):

@@ -64,6 +64,15 @@ def test_a_damaged_snapshot_is_rebuilt_and_queries_are_right_meanwhile(large, tm
         assert shortlister(gallery).index.kind == "ivf"
 
 
+def test_crops_of_a_camera_with_a_strong_look_are_found_by_their_own_picture(large, tmp_path):
+    people, look = made_features(400, 1), made_features(1, 2)
+    night = Features(unit(people.embeddings + look.embeddings), people.parts)
+    with opened(tmp_path, exact_up_to=1000) as gallery:
+        fill(gallery, night, "night")
+        assert (shortlister(gallery).index.kind, gallery.searcher().site().looks.cameras) == ("ivf", 2)
+        assert finds_each(gallery, night, "night")
+
+
 def test_a_filter_finds_its_crops_though_they_are_the_farthest_of_all(large):
     query = made_features(1, 5)
     opposite = Features(unit(0.1 * made_features(3, 6).embeddings - query.embeddings), made_features(3, 6).parts)

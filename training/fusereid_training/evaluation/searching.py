@@ -43,6 +43,6 @@ class LabelledGallery:
         return cls(Site.fit(manifest, len(crops), sample, stand_ins, correct), labels, crops)
 
     def search(self, query: Query, count: int, hidden: NDArray[np.bool_] | None = None) -> Answer:
-        rows = np.argsort(-(self.crops.features.embeddings @ query.probe))
+        rows = np.argsort(-(self.crops.features.embeddings @ query.probe.vector))
         rows = rows if hidden is None else rows[~hidden[rows]]
         return Answer(rows, self.site.rank(query, self.crops[rows[:count]]))

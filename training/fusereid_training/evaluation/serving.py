@@ -66,7 +66,7 @@ class LinkedGallery:
         assert self.linker.recent is not None
         seen = None if np.isnan(time) else Spans(np.array([camera + 1]), np.array([time]), np.array([time]))
         query, context = site.ask(crops), Context.of(self.linker.recent, crops, seen)
-        nearest = np.argsort(-(stored.features.embeddings @ query.probe))
+        nearest = np.argsort(-(stored.features.embeddings @ query.probe.vector))
         rows = np.union1d(nearest[: max(SHORTLIST, top_k)], context.leads(roll, top_k)["row"] - 1)
         ranked = site.rank(
             query, Candidates(stored.features[rows], stored.cameras[rows], roll.sightings[rows], 0 * rows)

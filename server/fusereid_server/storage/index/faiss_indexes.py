@@ -10,6 +10,7 @@ from faiss.contrib.ivf_tools import add_preassigned
 
 from fusereid.errors import FusereidError
 from fusereid.model.features import Floats, Integers
+from fusereid.search.candidates import Probe
 
 PROBED_SHARE, FEWEST_PROBES = 0.33, 32
 """A person's hardest matches lie many cells away, so probe widely and keep the codes small."""
@@ -40,12 +41,16 @@ class Index:
         self._faiss.add(self._prepared(embeddings))
         self._note(slots, rows)
 
-    def search(self, query: Floats, count: int) -> tuple[Integers, Integers]:
+    def search(self, probe: Probe, count: int) -> tuple[Integers, Integers]:
         """Slots and rows, nearest first."""
         faiss.omp_set_num_threads(1)  # Holds for the calling thread only. One query gains nothing from more.
-        positions = self._faiss.search(self._prepared(query[None]), count)[1][0]
+        positions = self._positions(probe, count)
         positions = positions[positions >= 0]
         return np.frombuffer(self._slots, np.int64)[positions], np.frombuffer(self._rows, np.int64)[positions]
+
+    def _positions(self, probe: Probe, count: int) -> Integers:
+        positions: Integers = self._faiss.search(probe.vector[None], count)[1][0]
+        return positions
 
     def _prepared(self, embeddings: Floats) -> Floats:
         return embeddings
@@ -88,8 +93,17 @@ class CompressedIndex(Index):
     def finish(self) -> None:
         """Repack the codes for faiss's SIMD scan, which cannot itself be loaded by known cells."""
         self._faiss = faiss.IndexIVFPQFastScan(self._loading)
-        self._faiss.nprobe = max(FEWEST_PROBES, round(PROBED_SHARE * self._faiss.nlist))
+        self._centres = self._loading.quantizer.reconstruct_n()
+        self._faiss.nprobe = min(len(self._centres), max(FEWEST_PROBES, round(PROBED_SHARE * len(self._centres))))
         self._loading.reset()
+
+    def _positions(self, probe: Probe, count: int) -> Integers:
+        """A camera's look may have decided a crop's cell, so the cells near the uncorrected query are searched too."""
+        both = self._prepared(np.stack(probe))
+        nearness = (both @ self._centres.T).max(0, keepdims=True)
+        cells = np.argsort(-nearness)[:, : self._faiss.nprobe]
+        positions: Integers = self._faiss.search_preassigned(both[:1], count, cells, nearness[0, cells])[1][0]
+        return positions
 
     def _prepared(self, embeddings: Floats) -> Floats:
         return embeddings @ self._rotation

@@ -14,6 +14,7 @@ import faiss
 import numpy as np
 
 from fusereid.model.features import Codes, Floats, Integers, unit
+from fusereid.search.candidates import Probe
 from fusereid_server.storage import selection
 from fusereid_server.storage.crops import Headers
 from fusereid_server.storage.index.catalog import Catalog, with_room
@@ -76,7 +77,7 @@ class Shortlister:
     def embeddings(self, slots: Integers) -> Floats:
         return unit(self._codes[slots])
 
-    def nearest(self, query: Floats, count: int, wanted: selection.Selection, by: GroupBy | None) -> Headers:
+    def nearest(self, probe: Probe, count: int, wanted: selection.Selection, by: GroupBy | None) -> Headers:
         catalog = self.catalog
         with catalog.lock:
             mask = selection.inside(catalog, wanted) if wanted else None
@@ -85,14 +86,14 @@ class Shortlister:
                 # Ask for more than is needed: some will fall outside the filter, or have been erased.
                 asked = int((1.25 * min(count, inside) + self.index.slack) * len(self.index) / inside) + 1
                 if asked <= self.index.most:
-                    slots, rows = self.index.search(query, min(self.index.most, 16 * asked) if by else asked)
+                    slots, rows = self.index.search(probe, min(self.index.most, 16 * asked) if by else asked)
                     slots = slots[(catalog["row"][slots] == rows) & (True if mask is None else mask[slots])]
-                    best = self._best(query, slots, count, by)
+                    best = self._best(probe.vector, slots, count, by)
                     if len(best) == count or len(slots) == inside:
                         return catalog.headers(slots[best])
             slots = catalog.slots() if mask is None else np.flatnonzero(mask)
             rows = catalog["row"][slots]
-        best = self._best(query, slots, count, by)
+        best = self._best(probe.vector, slots, count, by)
         return catalog.still(slots[best], rows[best])
 
     def needs_rebuild(self) -> bool:

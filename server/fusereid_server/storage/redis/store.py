@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from fusereid.errors import FusereidError, explain
-from fusereid.model.features import Floats
 from fusereid.schemas import Record
+from fusereid.search.candidates import Probe
 from fusereid_server.faults import Fault
 from fusereid_server.storage.crops import Batch, Headers, Note, Stored, headers_of, id_hash
 from fusereid_server.storage.redis import batches, layout, scripts, shortlist
@@ -179,8 +179,8 @@ class RedisStore:
     def prepare(self, space: Space) -> None:
         """Redis keeps the vector sets."""
 
-    def nearest(self, space: Space, probe: Floats, count: int, wanted: Selection, by: GroupBy | None) -> Vectors:
-        return shortlist.nearest(self.buckets, self._size, self._options.graph, space, probe, count, wanted, by)
+    def nearest(self, space: Space, probe: Probe, count: int, wanted: Selection, by: GroupBy | None) -> Vectors:
+        return shortlist.nearest(self.buckets, self._size, self._options.graph, space, probe.vector, count, wanted, by)
 
     def index_in_use(self, space: Space) -> IndexInUse:
         return "redis", "cpu"

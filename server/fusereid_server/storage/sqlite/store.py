@@ -18,8 +18,9 @@ from filelock import FileLock
 
 from fusereid.errors import FusereidError
 from fusereid.machine.files import sync
-from fusereid.model.features import Floats, Integers
+from fusereid.model.features import Integers
 from fusereid.schemas import Record
+from fusereid.search.candidates import Probe
 from fusereid_server.faults import Changed, Full
 from fusereid_server.storage.crops import HEADER, Batch, Headers, Note, Stored
 from fusereid_server.storage.index.catalog import Catalog
@@ -245,7 +246,7 @@ class SqliteStore:
     def prepare(self, space: Space) -> None:
         self.memory.load(space, self._read_slots(vectors_of(space), slot_type(space.dimensions)))
 
-    def nearest(self, space: Space, probe: Floats, count: int, wanted: Selection, by: GroupBy | None) -> Vectors:
+    def nearest(self, space: Space, probe: Probe, count: int, wanted: Selection, by: GroupBy | None) -> Vectors:
         return self.vectors(space, self.memory[space].nearest(probe, count, wanted, by))
 
     def index_in_use(self, space: Space) -> IndexInUse:
