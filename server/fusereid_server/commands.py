@@ -77,6 +77,7 @@ def reembed(
     """Move a gallery to another model, even while it is being served. Repeat the command to resume."""
     from contextlib import closing, nullcontext
 
+    from fusereid.machine.cores import give_way
     from fusereid.model.bundle import Bundle
     from fusereid.model.embedder import Embedder
     from fusereid_server.gallery import reembedding
@@ -84,6 +85,7 @@ def reembed(
     from fusereid_server.gallery.upgrading import state_of
     from fusereid_server.storage.locations import open_store
 
+    give_way()
     named = Bundle.open(model)
     with (
         closing(open_store(gallery)) as store,

@@ -21,6 +21,12 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
+def give_way() -> None:
+    """For long work beside a server: this thread, and those that it starts, get the cores that others leave."""
+    if hasattr(os, "nice"):
+        os.nice(10)
+
+
 def one_blas_thread() -> None:
     """For work that is already spread over the cores: NumPy's own threads would spin against it."""
     ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1)
