@@ -131,5 +131,5 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(items):
-    """Training goes first: even idle, the servers that later tests share would slow torch's threads down."""
+    """Training goes first: its files are the slowest, and the quick ones then keep both processes busy to the end."""
     items.sort(key=lambda item: not item.nodeid.startswith("tests/training") and item.path.name != "test_examples.py")

@@ -164,17 +164,22 @@ def test_identities_keep_their_promises_in_redis(node):
 
 @contextmanager
 def kept_up(gallery):
-    def work():
-        while not stopping.wait(0.05):
-            gallery.linking.keep_up()
+    """As in a server, the beat has a thread of its own, so that a slow round does not pass for a death."""
 
-    stopping, thread = threading.Event(), threading.Thread(target=work)
-    thread.start()
+    def repeat(work):
+        while not stopping.wait(0.05):
+            work()
+
+    stopping, linking = threading.Event(), gallery.linking
+    threads = [threading.Thread(target=repeat, args=[work]) for work in (linking.keep_up, linking.beat)]
+    for thread in threads:
+        thread.start()
     try:
         yield
     finally:
         stopping.set()
-        thread.join()
+        for thread in threads:
+            thread.join()
 
 
 def caught_up(gallery):
