@@ -1,5 +1,6 @@
 """Two processes under torchrun, on gloo."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -54,7 +55,8 @@ def test_both_ranks_end_with_the_same_weights_and_memory_and_one_bundle(command,
         tmp_path / "watcher.py",
     ]
     options = ["--recipe", recipe, "--out", tmp_path / "out"]
-    run = subprocess.run([*torchrun, *arguments, *options], capture_output=True, text=True, timeout=600, check=False)
+    no_gpus = os.environ | {"CUDA_VISIBLE_DEVICES": ""}  # A machine may have fewer than two.
+    run = subprocess.run([*torchrun, *arguments, *options], env=no_gpus, capture_output=True, text=True, timeout=600)
     assert run.returncode == 0, run.stderr
 
     (first, losses), (second, other_losses) = (torch.load(tmp_path / f"rank-{rank}.pt") for rank in (0, 1))
