@@ -1,6 +1,6 @@
 # docker build -t fusereid .                              for CPUs
 # docker build -t fusereid --build-arg DEVICE=gpu .       for NVIDIA GPUs; the wheels bring their own CUDA libraries
-FROM python:3.12-slim AS build
+FROM python:3.14-slim AS build
 ARG DEVICE=cpu
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
@@ -10,7 +10,7 @@ COPY clients clients
 COPY training training
 RUN python -m venv /opt/fusereid && /opt/fusereid/bin/pip install --no-cache-dir ".[${DEVICE},redis]"
 
-FROM python:3.12-slim
+FROM python:3.14-slim
 COPY --from=build /opt/fusereid /opt/fusereid
 RUN useradd --uid 10001 --no-create-home fusereid && install -d -o fusereid -m 700 /data
 USER 10001

@@ -47,7 +47,7 @@ class Server:
         self.http.get("/healthz").raise_for_status()
         self.start_seconds = time.perf_counter() - started
 
-    def __enter__(self) -> "Server":
+    def __enter__(self) -> Server:
         return self
 
     def __exit__(self, *_: object) -> None:

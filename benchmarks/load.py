@@ -18,7 +18,7 @@ class Load:
     crops_each: int
 
     @classmethod
-    def of(cls, path: str, crops: Sequence[bytes], clients: int = 1, batch: int = 1, **fields: object) -> "Load":
+    def of(cls, path: str, crops: Sequence[bytes], clients: int = 1, batch: int = 1, **fields: object) -> Load:
         requests = []
         for start in range(0, min(len(crops), 300 * batch) - batch + 1, batch):
             files = [("image", ("crop.jpg", crop)) for crop in crops[start : start + batch]]

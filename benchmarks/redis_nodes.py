@@ -55,7 +55,7 @@ class Node:
         self._command = ["redis-server", *settings.split(), "--save", "", "--rdbcompression", "no", *map(str, options)]
         self.start()
 
-    def __enter__(self) -> "Node":
+    def __enter__(self) -> Node:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -89,7 +89,7 @@ class Cluster:
             raise
         self.url = self.nodes[0].url
 
-    def __enter__(self) -> "Cluster":
+    def __enter__(self) -> Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:

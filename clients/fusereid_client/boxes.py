@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Collection
-from typing import Any, Literal, Protocol, TypeAlias, get_args, runtime_checkable
+from typing import Any, Literal, Protocol, get_args, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -32,7 +32,7 @@ class Detections(Protocol):
     tracker_id: Any
 
 
-Boxes: TypeAlias = ArrayLike | Detections
+type Boxes = ArrayLike | Detections
 
 
 def corners(
@@ -52,7 +52,7 @@ def _numbers(boxes: Any) -> NDArray[np.float64]:
         numbers = np.atleast_2d(np.array([unpacked(each) for each in unpacked(boxes)], float))
         if not numbers.size or numbers.shape[1:] == (4,):
             return np.where(np.isfinite(numbers), numbers, np.nan).reshape(-1, 4)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ImageError("each box is four numbers: left, top, right and bottom, in pixels")
 

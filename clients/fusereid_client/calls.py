@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, Unpack
 from urllib.parse import quote
 
 import httpx
@@ -20,8 +20,7 @@ BATCH = 64
 _NARROWING = ("cameras", "since", "until", "track_id", "person_id", "identity_id", "min_probability")
 Label = str | int
 Time = datetime | float | str
-Value = TypeVar("Value")
-Each: TypeAlias = Value | Iterable[Value | None] | None
+type Each[Value] = Value | Iterable[Value | None] | None
 """One value for all the crops, or one for each."""
 
 

@@ -4,24 +4,23 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self
+from typing import Any, Concatenate, Self
 
 import httpx
 
 from fusereid.errors import FusereidError
 from fusereid_client import calls, identity_calls
-from fusereid_client.exchange import Exchange, Outcome, Plan, Result, ServerError
+from fusereid_client.exchange import Exchange, Outcome, Plan, ServerError
 
 __all__ = ["AsyncClient", "Client", "FusereidError", "ServerError"]
-Arguments = ParamSpec("Arguments")
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 
-def _blocking(
+def _blocking[**Arguments, Result](
     call: Callable[Concatenate[Exchange, Arguments], Plan[Result]],
-) -> Callable[Concatenate["Client", Arguments], Result]:
+) -> Callable[Concatenate[Client, Arguments], Result]:
     @wraps(call)
-    def method(self: "Client", /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+    def method(self: Client, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         plan = call(self._exchange, *arguments, **options)
         outcome: Outcome = None
         while True:
@@ -40,11 +39,11 @@ def _blocking(
     return method
 
 
-def _awaitable(
+def _awaitable[**Arguments, Result](
     call: Callable[Concatenate[Exchange, Arguments], Plan[Result]],
-) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
+) -> Callable[Concatenate[AsyncClient, Arguments], Coroutine[Any, Any, Result]]:
     @wraps(call)
-    async def method(self: "AsyncClient", /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+    async def method(self: AsyncClient, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         plan = call(self._exchange, *arguments, **options)
         outcome: Outcome = None
         while True:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 from pydantic import ValidationError
@@ -11,9 +11,8 @@ from pydantic import ValidationError
 from fusereid.errors import FusereidError
 from fusereid.schemas import Problem
 
-Result = TypeVar("Result")
 Outcome = httpx.Response | httpx.TransportError | None
-Plan = Generator[dict[str, Any] | float, Outcome, Result]
+type Plan[Result] = Generator[dict[str, Any] | float, Outcome, Result]
 """Yields a request's arguments and is sent what came of it, or yields seconds to sleep."""
 _TRY_AGAIN = (429, 502, 503, 504)
 

@@ -1,6 +1,7 @@
 """The clients' methods for identities: who was seen, where they went, and corrections."""
 
 from collections.abc import Iterable
+from itertools import batched
 from typing import TypedDict, Unpack
 
 from fusereid.schemas import MAX_IDS, ErasedSightings, Identities, Journey
@@ -63,9 +64,9 @@ def label_identity(exchange: Exchange, identity_id: Label, person_id: Label | No
 
 def erase_sightings(exchange: Exchange, ids: Ids) -> Plan[ErasedSightings]:
     """Erase the crops of these sightings. The reply lists what remains that looks most like them."""
-    wanted, whole = _listed(ids), ErasedSightings(erased=0, unknown=[], near_misses=[])
-    for start in range(0, len(wanted), MAX_IDS):
-        params = {"ids": ",".join(wanted[start : start + MAX_IDS])}
+    whole = ErasedSightings(erased=0, unknown=[], near_misses=[])
+    for some in batched(_listed(ids), MAX_IDS, strict=False):
+        params = {"ids": ",".join(some)}
         part = ErasedSightings.model_validate_json((yield from exchange.send("DELETE", "/sightings", params=params)))
         whole = part.model_copy(update={"erased": whole.erased + part.erased, "unknown": whole.unknown + part.unknown})
     return whole

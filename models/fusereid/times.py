@@ -31,7 +31,7 @@ def parse_time(text: str, zone: tzinfo | None = None) -> datetime:
             return moment.astimezone(UTC)
         zoned = zone is not None and _TIME_OF_DAY.search(text)
         readings = {moment.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1) if zoned}
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ValueError(
             f"{text[:40]!r} is neither ISO 8601, such as 2026-03-01T14:30:00Z, nor seconds since 1970 "
             "(in a URL, write + as %2B)"

@@ -84,11 +84,14 @@ class Context:
         found = np.unique(np.concatenate(slots))
         found = found[np.argsort(-self._likeness(found, recent.smoothed[found]))]
         if each:
-            order = recent.facts["identity"][found].argsort(kind="stable")
-            found = found[np.sort(order[places_in_runs(recent.facts["identity"][found[order]]) < each])]
+            owners: Integers = recent.facts["identity"][found]
+            order = owners.argsort(kind="stable")
+            early = places_in_runs(owners[order]) < each
+            found = found[np.sort(order[early])]
         facts = recent.facts[found if wanted else found[:count]]
         shown = np.where(facts["crops"] > EXEMPLARS, BEFORE_REPEATS, EXEMPLARS) if not each else np.ones(len(facts))
-        headers = roll.headers[roll.find(facts["exemplars"][np.arange(EXEMPLARS) < shown[:, None]])[0]]
+        rows = facts["exemplars"][np.arange(EXEMPLARS) < shown[:, None]]
+        headers = roll.headers[roll.find(rows)[0]]
         return (headers[wanted(headers)] if wanted else headers)[:count]
 
     def judge(self, site: Site, ranked: Ranked) -> tuple[Floats, Floats | None]:

@@ -80,11 +80,12 @@ class Linker:
     def relabel(self, headers: Headers) -> None:
         roll = self.links.roll
         places, here = roll.find(headers["row"])
-        old, roll.headers[places] = roll.headers[places], headers[here]
-        self._touch(places[old != headers[here]])
-        if len(
-            elsewhere := places[np.any([old[n] != headers[here][n] for n in ("camera", "captured_at", "track")], 0)]
-        ):
+        old, new = roll.headers[places], headers[here]
+        roll.headers[places] = new
+        self._touch(places[old != new])
+        whereabouts = ["camera", "captured_at", "track"]
+        moved = old[whereabouts] != new[whereabouts]
+        if len(elsewhere := places[moved]):
             roll.retime(roll.headers[elsewhere])
             self._assign(elsewhere, 0, 0)
 

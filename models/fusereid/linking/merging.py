@@ -23,15 +23,15 @@ class Edges(NamedTuple):
     against: Floats
 
     @classmethod
-    def of(cls, pairs: Pairs, bonus: Any = 0, against: Any = 0) -> "Edges":
+    def of(cls, pairs: Pairs, bonus: Any = 0, against: Any = 0) -> Edges:
         zeros = np.zeros(len(pairs[0]), np.float32)
         return cls(*pairs, zeros + np.float32(bonus), zeros + np.float32(against))
 
     @classmethod
-    def join(cls, *some: "Edges") -> "Edges":
+    def join(cls, *some: Edges) -> Edges:
         return cls(*map(np.concatenate, zip(*some, strict=True)))
 
-    def where(self, kept: NDArray[Any]) -> "Edges":
+    def where(self, kept: NDArray[Any]) -> Edges:
         return Edges(*(column[kept] for column in self))
 
 
@@ -69,8 +69,8 @@ class Groups:
             to[gone] = kept
             self.of = to[self.of]
             # A group that has no edge above zero can still be joined, but only by one that has.
-            hopeful = np.zeros(size, bool)
-            hopeful[to[first[scores > 0]]] = hopeful[to[second[scores > 0]]] = True
+            hopeful, positive = np.zeros(size, bool), scores > 0
+            hopeful[to[first[positive]]] = hopeful[to[second[positive]]] = True
             edges = Edges(to[first], to[second], bonus, against)
             edges = edges.where(hopeful[edges.first] | hopeful[edges.second])
         return merged
@@ -180,5 +180,6 @@ def _mutual_best(first: Integers, second: Integers, scores: Floats, size: int) -
     ranks, best = np.arange(len(edges)), np.full(size, -1)
     for ends in (first, second):
         np.maximum.at(best, ends[edges], ranks)
-    chosen: Integers = edges[(best[first[edges]] == ranks) & (best[second[edges]] == ranks)]
+    mutual = (best[first[edges]] == ranks) & (best[second[edges]] == ranks)
+    chosen: Integers = edges[mutual]
     return chosen

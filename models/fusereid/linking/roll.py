@@ -89,7 +89,8 @@ class Roll:
 
 def tracks_of(headers: Headers) -> Integers:
     """A number for each track of each camera, or zero."""
-    return np.where(headers["track"] == 0, 0, headers["track"] * 31 + headers["camera"])
+    tracks: Integers = np.where(headers["track"] == 0, 0, headers["track"] * 31 + headers["camera"])
+    return tracks
 
 
 def timed(headers: Headers) -> Mask:
@@ -99,10 +100,12 @@ def timed(headers: Headers) -> Mask:
     apart = (steps.real != 0) | (steps.imag > GAP)
     alone = (np.append(apart, True) & np.append(True, apart))[: len(moments)]
     earlier, later = in_sequence(tracks_of(headers), headers["captured_at"])
-    repeats = np.isin(np.arange(len(moments)), moment[earlier[moment[earlier] == moment[later]]])
+    repeated = earlier[moment[earlier] == moment[later]]
+    repeats = np.isin(np.arange(len(moments)), moment[repeated])
     tracked = np.bincount(moment, headers["track"] != 0, len(moments)) > 0
     whole_folder = (alone & repeats) | ((counts > FULLEST_FRAME) & (alone | ~tracked))
-    given: Mask = np.abs(headers["captured_at"] - headers["added_at"]) > 1e-5
+    delay: Times = headers["captured_at"] - headers["added_at"]
+    given: Mask = np.abs(delay) > 1e-5
     given &= ~whole_folder[moment]
     return given
 

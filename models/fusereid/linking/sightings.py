@@ -11,6 +11,7 @@ from fusereid.linking.merging import (
     Groups,
     Mask,
     Pairs,
+    Times,
     differ,
     in_sequence,
     joined,
@@ -123,7 +124,8 @@ def divided(crops: Roll, rules: Rules) -> Integers:
     """A number for each crop, which divides the sightings in which users have told two people apart."""
     people, sides = crops.headers["person"], np.zeros(len(crops), np.int64)
     first, second = in_sequence(crops.sightings * (people != 0), people)
-    mixed = np.isin(crops.sightings, crops.sightings[first[people[first] != people[second]]])
+    changes = first[people[first] != people[second]]
+    mixed = np.isin(crops.sightings, crops.sightings[changes])
     first, second = rules.among(crops.rows, crops.sightings)[1]
     if len(torn := np.flatnonzero(np.isin(crops.sightings, first[first == second]))):
         sides[torn] = rules.sides_of(crops.rows[torn])
@@ -144,9 +146,10 @@ def _in_view_together(crops: Roll) -> Pairs:
     """Crops of different tracks, one taken at the other's moment or before that track's next crop."""
     places = np.flatnonzero(crops.timed & (crops.headers["track"] != 0))
     headers = crops.headers[places]
-    ends, (earlier, later) = headers["captured_at"].copy(), _steps(headers, (1,))
-    ends[earlier] = np.maximum(ends[earlier], headers["captured_at"][later] - 1e-4)
-    first, second = starting_within(headers["camera"], headers["captured_at"], ends, FOLLOWERS)
+    times: Times = headers["captured_at"]
+    ends, (earlier, later) = times.copy(), _steps(headers, (1,))
+    ends[earlier] = np.maximum(times[earlier], times[later] - 1e-4)
+    first, second = starting_within(headers["camera"], times, ends, FOLLOWERS)
     kept = headers["track"][first] != headers["track"][second]
     return places[first[kept]], places[second[kept]]
 

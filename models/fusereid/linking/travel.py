@@ -33,10 +33,10 @@ class Spans(NamedTuple):
     first: Times
     last: Times
 
-    def at(self, places: Any) -> "Spans":
+    def at(self, places: Any) -> Spans:
         return Spans(self.cameras[places], self.first[places], self.last[places])
 
-    def until(self, others: "Spans") -> Times:
+    def until(self, others: Spans) -> Times:
         return gaps(self.first, self.last, others.first, others.last)
 
 

@@ -15,5 +15,6 @@ def visitors(roll: Roll, rules: Rules) -> Integers:
     ids, sizes = np.unique(roll.identities[roll.identities != 0], return_counts=True)
     usual = np.quantile(sizes, 0.5, method="inverted_cdf", weights=sizes) if len(ids) else 0
     together = roll.links_of(rules.flat[0][0])[1]
-    vouched = np.isin(ids, np.concatenate([roll.identities[roll.headers["person"] != 0], together]))
+    labelled = roll.identities[roll.headers["person"] != 0]
+    vouched = np.isin(ids, np.concatenate([labelled, together]))
     return ids[(sizes >= min(ENOUGH_CROPS, ENOUGH_SHARE * usual)) | vouched]

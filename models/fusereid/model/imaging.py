@@ -98,7 +98,7 @@ def keep_top(pixels: Pixels, share: float) -> Pixels:
 def _decoding() -> Iterator[None]:
     try:
         yield
-    except (ImageError, MemoryError):
+    except ImageError, MemoryError:
         raise
     except Image.DecompressionBombError:
         raise ImageTooLargeError("the picture has too many pixels to open; shrink it") from None

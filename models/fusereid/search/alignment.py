@@ -4,27 +4,25 @@ Training passes `torch` as the array module and serving passes `numpy`.
 """
 
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = TypeVar("Array", bound=Any)
 
-
-def chord(cosine: Array, xp: ModuleType = np) -> Array:
+def chord[Array: Any](cosine: Array, xp: ModuleType = np) -> Array:
     """Euclidean distance between unit vectors. The floor keeps the root's gradient finite."""
     distance: Array = xp.sqrt(xp.clip(2 - 2 * cosine, 1e-12, None))
     return distance
 
 
-def part_costs(cosine: Array, xp: ModuleType = np) -> Array:
+def part_costs[Array: Any](cosine: Array, xp: ModuleType = np) -> Array:
     """Eq. 1, from the cosines between parts: tanh(d / 2) is (e^d − 1) / (e^d + 1)."""
     costs: Array = xp.tanh(chord(cosine, xp) / 2)
     return costs
 
 
-def aligned_distance(cosine: Array, xp: ModuleType = np) -> Array:
+def aligned_distance[Array: Any](cosine: Array, xp: ModuleType = np) -> Array:
     """Mean cost per step of the cheapest down-or-right path through [..., P, P] part cosines.
 
     Every path has 2P − 1 steps, so the result lies in [0, 1) for any P. A crop's distance to itself is

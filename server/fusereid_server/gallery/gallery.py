@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from typing import TypeVar
 
 from prometheus_client import Counter
 
@@ -25,7 +24,6 @@ from fusereid_server.storage.state import Space, State
 from fusereid_server.storage.store import Store
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 TRIES = 4
 
 
@@ -92,7 +90,7 @@ class Gallery:
             return self._change_over(warm=False)
         return self._searcher
 
-    def following(self, work: Callable[[], Result]) -> Result:
+    def following[Result](self, work: Callable[[], Result]) -> Result:
         """Do work that depends on the state, and again if the state turns out to have changed."""
         for _ in range(TRIES - 1):
             with suppress(Changed):

@@ -21,7 +21,7 @@ class Mark(NamedTuple):
     pad: bytes
 
     @classmethod
-    def of(cls, secret: str, image: bytes) -> "Mark":
+    def of(cls, secret: str, image: bytes) -> Mark:
         digest = hmac.digest(secret.encode(), image, "sha256")
         return cls(digest[:_HALF], digest[_HALF:])
 

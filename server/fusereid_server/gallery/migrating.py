@@ -72,15 +72,15 @@ def _copy(old: Store, space: Space, new: Store, state: State, headers: Headers) 
     headers, codes = old.vectors(space, headers)
     order = headers["row"].argsort()
     kept, crops = read_crops(old, headers[order])
-    vectors = {state.answering: codes[order][np.isin(headers["row"][order], kept["row"])]}
+    wanted = np.isin(headers["row"][order], kept["row"])
+    vectors = {state.answering: codes[order][wanted]}
     if crops and not new.add(Batch(state.version, crops, vectors)):
         raise FusereidError("the gallery changed during the copy; stop its servers, then repeat the command")
 
 
 def _copy_notes(old: Store, new: Store, kind: str) -> None:
     new.forget(kind)
-    notes = old.notes(kind)
-    while some := list(itertools.islice(notes, 4096)):
+    for some in itertools.batched(old.notes(kind), 4096, strict=False):
         new.note(kind, some)
 
 

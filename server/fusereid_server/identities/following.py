@@ -48,7 +48,8 @@ class Follower:
             pages.append(self.store.page((), int(pages[-1]["row"][-1]) if pages else after, _AT_ONCE)[0])
         found = np.concatenate(pages)
         new = found[~linker.links.roll.find(found["row"])[1]]
-        rows = np.append(last, new["row"][new["row"] > last])
+        later = new["row"][new["row"] > last]
+        rows = np.append(last, later)
         if self.shared and len(holes := np.flatnonzero(np.diff(rows) > 1)):
             self._skipped.append((now, int(rows[holes[0]])))
         linker.add(new)

@@ -72,7 +72,8 @@ def _current(linking: Linking) -> Roll:
 def _runs(crops: Roll, keys: Integers) -> tuple[Integers, Integers, Integers]:
     """An order by key and time, and where in it each key's crops start and how many they are."""
     order = np.lexsort((crops.headers["captured_at"], keys))
-    return order, *np.unique(keys[order], return_index=True, return_counts=True)[1:]
+    _, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
+    return order, starts, counts
 
 
 def _described(linking: Linking, crops: Roll) -> list[Identity]:

@@ -23,7 +23,7 @@ class Space(BaseModel):
     part_dimensions: int
 
     @classmethod
-    def of(cls, manifest: "Manifest | Space", number: int = 0) -> Self:
+    def of(cls, manifest: Manifest | Space, number: int = 0) -> Self:
         return cls(**manifest.model_dump(include=set(cls.model_fields)) | {"number": number})
 
     @property

@@ -40,7 +40,7 @@ class Cameras(NamedTuple):
     last: NDArray[np.float64]
 
     @classmethod
-    def of(cls, headers: Headers, counts: Integers, first: NDArray[np.float64], last: NDArray[np.float64]) -> "Cameras":
+    def of(cls, headers: Headers, counts: Integers, first: NDArray[np.float64], last: NDArray[np.float64]) -> Cameras:
         """From any number of entries for each camera."""
         order = headers["camera"].argsort()
         starts = np.unique(headers["camera"][order], return_index=True)[1]

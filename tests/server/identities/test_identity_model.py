@@ -91,7 +91,7 @@ class Machine(RuleBasedStateMachine):
         chosen = {source.choice([name for name in crops if how != "split" or name in own]) for _ in range(2)}
         try:
             getattr(correcting, how)(self.gallery.linking, identity, Choice(crops=list(chosen)))
-        except (Contradiction, Invalid):
+        except Contradiction, Invalid:
             return
         if how != "merge":
             # What was joined to both sides can now be with one only.

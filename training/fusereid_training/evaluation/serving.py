@@ -32,7 +32,7 @@ class Circumstances(NamedTuple):
         tracks = np.unique(["", *(crop.track or "" for crop in crops)], return_inverse=True)[1][1:]
         return cls(np.array([crop.time.timestamp() if crop.time else np.nan for crop in crops]), tracks)
 
-    def at(self, rows: Integers) -> "Circumstances":
+    def at(self, rows: Integers) -> Circumstances:
         return Circumstances(self.times[rows], self.tracks[rows])
 
 
@@ -73,7 +73,8 @@ class LinkedGallery:
         )
         distances, chances = context.judge(site, ranked)
         order = distances.argsort(kind="stable")
-        ranking = np.concatenate([rows[ranked.ranking.order[order]], nearest[~np.isin(nearest, rows)]])
+        best, rest = rows[ranked.ranking.order[order]], nearest[~np.isin(nearest, rows)]
+        ranking = np.concatenate([best, rest])
         return ranking, None if chances is None else chances[order]
 
     def figures(self) -> dict[str, float]:

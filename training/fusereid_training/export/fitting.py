@@ -1,6 +1,7 @@
 """Fitting the re-rank weight and the probability curve, on people whom the network never trained on."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,7 +90,7 @@ def _calibrate(
             strangers.append(np.median(site.rank(ranked.query, others).ranking.distance))
             distance, doubt = site.evidence(ranked)
             tried[site.crowd.size].append((distance[0], doubt[0], right))
-    galleries = {size: np.array(rows, np.float64).T for size, rows in tried.items()}
+    galleries: dict[float, NDArray[Any]] = {size: np.array(rows, np.float64).T for size, rows in tried.items()}
     if not any(right.any() for *_, right in galleries.values()):
         return None
     largest, stranger = round(max(galleries)), float(np.mean(strangers))

@@ -2,14 +2,11 @@
 
 import os
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
 
 from fusereid.terminal.console import console
-
-Value = TypeVar("Value")
 
 
 def join() -> None:
@@ -41,7 +38,7 @@ def leads() -> bool:
     return rank() == 0
 
 
-def from_leader(value: Value) -> Value:
+def from_leader[Value](value: Value) -> Value:
     box = [value]
     if processes() > 1:
         distributed.broadcast_object_list(box, 0)

@@ -106,7 +106,8 @@ class CompressedIndex(Index):
         return positions
 
     def _prepared(self, embeddings: Floats) -> Floats:
-        return embeddings @ self._rotation
+        rotated: Floats = embeddings @ self._rotation
+        return rotated
 
 
 def wants_gpu(device: str) -> bool:

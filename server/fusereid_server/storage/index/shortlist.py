@@ -87,7 +87,8 @@ class Shortlister:
                 asked = int((1.25 * min(count, inside) + self.index.slack) * len(self.index) / inside) + 1
                 if asked <= self.index.most:
                     slots, rows = self.index.search(probe, min(self.index.most, 16 * asked) if by else asked)
-                    slots = slots[(catalog["row"][slots] == rows) & (True if mask is None else mask[slots])]
+                    current = catalog["row"][slots] == rows
+                    slots = slots[current if mask is None else current & mask[slots]]
                     best = self._best(probe.vector, slots, count, by)
                     if len(best) == count or len(slots) == inside:
                         return catalog.headers(slots[best])

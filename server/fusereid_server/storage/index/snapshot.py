@@ -33,7 +33,8 @@ class Snapshot:
         """The cells of the slots that still hold the same crop, and −1 for the others."""
         cells = np.full(catalog.size, -1)
         shared = slice(min(catalog.size, len(self.cells)))
-        cells[shared] = np.where(self.signatures[shared] == signatures(catalog)[shared], self.cells[shared], -1)
+        same = self.signatures[shared] == signatures(catalog)[shared]
+        cells[shared] = np.where(same, self.cells[shared], -1)
         return cells
 
     def save(self, path: Path, fingerprint: str) -> None:

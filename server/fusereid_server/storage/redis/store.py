@@ -100,7 +100,7 @@ class RedisStore:
         return batches.add(self.buckets, batch)
 
     def relabel(self, headers: Headers, crops: Sequence[Stored]) -> Mask:
-        news = map(layout.naming, crops, headers_of(crops))
+        news = map(layout.naming, crops, headers_of(crops), strict=True)
         each = [(old.tobytes(), *new) for old, new in zip(headers, news, strict=True)]
         return np.array(self.buckets.run_on(scripts.RELABEL, headers["id"].tolist(), [], each, "replica or disk"), bool)
 

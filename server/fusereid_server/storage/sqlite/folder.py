@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -16,7 +15,6 @@ from fusereid_server.faults import Full, Unusable
 STORE, SNAPSHOT, AUDIT, RESERVE = "gallery.sqlite", "index.npz", "audit.log", "reserve"
 RESERVED_BYTES = 32 * 2**20
 """Enough to erase the largest crop. Uploads leave as much again free."""
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -40,11 +38,11 @@ def hold_reserve(folder: Path) -> bool:
     return False
 
 
-def spending_reserve(folder: Path, work: Callable[..., Result], *arguments: object) -> Result:
+def spending_reserve[Result](folder: Path, work: Callable[..., Result], *arguments: object) -> Result:
     """Do the work; if the disk is full, give the reserve up and do it again."""
     try:
         return work(*arguments)
-    except (Full, Unusable):
+    except Full, Unusable:
         (folder / RESERVE).unlink(missing_ok=True)
         return work(*arguments)
 

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
+from itertools import batched
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
@@ -32,7 +33,6 @@ from fusereid_server.storage.sqlite.database import Database
 from fusereid_server.storage.sqlite.folder import (
     SNAPSHOT,
     STORE,
-    Result,
     hold_reserve,
     locked,
     require_room,
@@ -317,14 +317,13 @@ class SqliteStore:
             yield np.arange(start, start := start + len(found)), found
 
     def _select_in(self, select: str, values: Sequence[bytes], *before: object) -> Iterator[Any]:
-        for start in range(0, len(values), _MOST_VALUES):
-            some = values[start : start + _MOST_VALUES]
+        for some in batched(values, _MOST_VALUES, strict=False):
             yield from self.database.select(f"{select} IN ({','.join('?' * len(some))})", *before, *some)
 
     def _empty_log(self) -> bool:
         return self._spending_reserve(self.database.empty_log)
 
-    def _spending_reserve(self, work: Callable[..., Result], *arguments: object) -> Result:
+    def _spending_reserve[Result](self, work: Callable[..., Result], *arguments: object) -> Result:
         with self.database.write_lock:  # Or an upload could take the reserve back first.
             return spending_reserve(self.folder, work, *arguments)
 

@@ -49,7 +49,7 @@ class Discriminator(nn.Module):
         super().__init__()
         widths = (3, width, 2 * width, 4 * width, 8 * width)
         self.layers = nn.Sequential(
-            *map(_halving, widths, widths[1:]), nn.Conv2d(widths[-1], 1 + cameras, 3, padding=1)
+            *map(_halving, widths[:-1], widths[1:], strict=True), nn.Conv2d(widths[-1], 1 + cameras, 3, padding=1)
         )
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
