@@ -35,6 +35,7 @@ def main(market: Path, work: Path, size: int) -> None:
             print(f"{used:.0f} bytes a crop, of which the image is {len(crop_of(gallery.store, '0')[1].image)}")
             # The two draw different samples, and this compares their searches.
             gallery.searcher().site = exact.searcher().site
+            gallery.store.census()  # Its own `site` would count the crops. Uncounted, a gallery is read whole.
             for share, wanted in ({"100%": {}} | FILTERS).items():
                 before, rows = spent(), range(len(queries))
                 found = [search(gallery, queries[r : r + 1], **wanted) for r in rows]
