@@ -22,6 +22,7 @@ from fusereid.model.bundle import Bundle
 from fusereid.model.embedder import Embedder
 from fusereid.model.features import Features, unit
 from fusereid.schemas import QueryOptions
+from fusereid.search.legibility import ORDINARY, Legibility
 from fusereid.times import moment
 from fusereid_server.audit import Audit
 from fusereid_server.embedding.model import Model, Picture
@@ -97,8 +98,8 @@ def made_gallery(market: Path, work: Path, size: int) -> Path:
 class GivenFeatures(Model):
     """The shipped model, but for taking features in place of a picture. It leaves the search alone to be timed."""
 
-    def study(self, pictures: Sequence[Picture]) -> tuple[Features, list[float]]:
-        return pictures[0].data, [1]
+    def study(self, pictures: Sequence[Picture]) -> tuple[Features, list[Legibility]]:
+        return pictures[0].data, [ORDINARY]
 
 
 def opened(location: Path | str, exact_up_to: int = EXACT_UP_TO) -> closing[Gallery]:

@@ -12,6 +12,7 @@ import numpy as np
 from fusereid.model.bundle import Bundle
 from fusereid.model.features import Features, unit
 from fusereid.schemas import Filter, QueryOptions, Record
+from fusereid.search.legibility import ORDINARY
 from fusereid_server.audit import Audit
 from fusereid_server.embedding.model import Picture
 from fusereid_server.gallery import records, reembedding
@@ -57,7 +58,7 @@ class MadeModel:
         return self.see([picture.data for picture in pictures])
 
     def study(self, pictures):
-        return self.embed(pictures), [1] * len(pictures)
+        return self.embed(pictures), [ORDINARY] * len(pictures)
 
     def see(self, images):
         self.embedded += len(images)

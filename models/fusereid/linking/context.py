@@ -153,7 +153,7 @@ class Context:
         odds = sum(ODDS[name] * value for name, value in terms.items())
         # A flaw counts against a match in full, as it does for the model alone.
         odds += (1 - ODDS["model"]) * curve.slope * (evidence.doubt - ORDINARY_DOUBT).clip(0)
-        return chance(own + recent.reliance * (slots != 0) * (odds - own)) * ranked.query.legibility
+        return chance(own + recent.reliance * (slots != 0) * (odds - own)) * ranked.query.legibility.detail
 
 
 def _timeliness(recent: Recent, seen: Spans | None, slots: Integers) -> Floats:

@@ -11,10 +11,15 @@ from fusereid.model.features import Features, Floats, unit
 
 SAMENESS, UNEVENNESS = 0.85, 0.5
 """What each sign adds to a distance, as a share of that to a stranger."""
+MISSING = 0.12
+"""Likewise for a query that has no colour or is half blank: strangers differ less in what is left."""
 MOST_CREDIT = 0.03
 """A crop whose parts differ more than is usual gains no more than this."""
-EVEN = 0.1
-"""How much the cosines of matching parts vary between two views of one person."""
+EVEN, MOST_UNEVEN = 0.1, 0.17
+"""How much the cosines of matching parts vary between two views of one person: usually, and in all but one of ten.
+
+Beyond that, the excess counts in full as well.
+"""
 
 
 def sameness(parts: Floats) -> Floats:
@@ -36,9 +41,10 @@ def spoilage(crops: Features, usual: float) -> Floats:
     return np.maximum((sameness(crops.parts) - usual) / max(1 - usual, 1e-3), -MOST_CREDIT)
 
 
-def doubt(query: Features, results: Features, usual: float) -> Floats:
+def doubt(query: Features, results: Features, usual: float, fullness: float = 1) -> Floats:
     """For each result, the share of a stranger's distance that flaws may have taken off its own."""
     spoilt = (spoilage(query, usual) + spoilage(results, usual)) / 2
-    uneven = np.einsum("npd,pd->np", results.parts, query.parts[0]).std(1) - EVEN
-    share: Floats = SAMENESS * spoilt + UNEVENNESS * np.maximum(uneven, 0)
+    uneven = np.einsum("npd,pd->np", results.parts, query.parts[0]).std(1)
+    shared = UNEVENNESS * np.maximum(uneven - EVEN, 0) + np.maximum(uneven - MOST_UNEVEN, 0)
+    share: Floats = SAMENESS * spoilt + shared + MISSING * (1 - fullness)
     return share

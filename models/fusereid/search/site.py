@@ -22,6 +22,7 @@ from fusereid.search.camera_looks import CameraLooks
 from fusereid.search.candidates import Candidates, Probe
 from fusereid.search.crowd import Crowd
 from fusereid.search.flaws import doubt, spoilage, usual_sameness
+from fusereid.search.legibility import ORDINARY, Legibility
 from fusereid.search.probability import Evidence, probability
 from fusereid.search.ranking import Ranking, rank
 
@@ -42,7 +43,7 @@ class Query:
     probe: Probe
     own: Features
     """Never expanded. An expanded query is flattered by the results that it is made of, so this one judges them."""
-    legibility: float
+    legibility: Legibility
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Site:
         usual = usual_sameness(stand_ins) if stand_ins else 0
         return cls(manifest, looks, Crowd.of(sample, corrected.embeddings, spoilage(corrected, usual), size), usual)
 
-    def ask(self, crops: Features, legibility: float = 1) -> Query:
+    def ask(self, crops: Features, legibility: Legibility = ORDINARY) -> Query:
         """One or more crops of one person, as a query."""
         features = self.corrected(pooled := crops.pooled().as_stored())
         return Query(features, Probe(self._probe(features), pooled.embeddings[0]), features, legibility)
@@ -92,13 +93,14 @@ class Site:
             own = rank(query, ranked.corrected, self.manifest.aligned_weight)
             distance = own.distance[own.order.argsort()][order]
         likeness = self.crowd.likeness(query.embeddings[0], spoilage(query, self.usual_sameness)[0])
-        return Evidence(distance / math.sqrt(1 - likeness), doubt(query, ranked.corrected, self.usual_sameness)[order])
+        doubts = doubt(query, ranked.corrected, self.usual_sameness, ranked.query.legibility.fullness)
+        return Evidence(distance / math.sqrt(1 - likeness), doubts[order])
 
     def probability(self, ranked: Ranked) -> Floats | None:
         """In the ranking's order. None if the bundle has no calibration."""
         if (curve := self.manifest.calibration) is None:
             return None
-        return probability(curve, self.evidence(ranked), self.crowd.size) * ranked.query.legibility
+        return probability(curve, self.evidence(ranked), self.crowd.size) * ranked.query.legibility.detail
 
     def corrected(self, features: Features) -> Features:
         return self.looks.remove(features) if self.looks else features

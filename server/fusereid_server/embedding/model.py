@@ -15,7 +15,7 @@ from fusereid.model.embedder import Device, Embedder
 from fusereid.model.features import Features
 from fusereid.model.imaging import Pixels, open_image, pixels_of
 from fusereid.schemas import MAX_REQUEST_PIXELS, Culprit
-from fusereid.search.legibility import legibility
+from fusereid.search.legibility import Legibility, legibility
 from fusereid.search.stand_ins import stand_ins
 from fusereid_server.embedding.batching import Batcher
 from fusereid_server.faults import BadImage, TooLarge
@@ -49,10 +49,10 @@ class Model:
     def embed(self, pictures: Sequence[Picture]) -> Features:
         return self._run(pictures, urgent=False)[0]
 
-    def study(self, pictures: Sequence[Picture]) -> tuple[Features, list[float]]:
+    def study(self, pictures: Sequence[Picture]) -> tuple[Features, list[Legibility]]:
         """For a query, which goes ahead of uploads: the features, and how legible each picture is."""
         features, crops = self._run(pictures, urgent=True)
-        return features, [legibility([crop]) for crop in crops]
+        return features, list(map(legibility, crops))
 
     def _run(self, pictures: Sequence[Picture], urgent: bool) -> tuple[Features, list[Pixels]]:
         """Every header is checked before anything is decoded. The model starts on a batch while the next is decoded."""

@@ -53,8 +53,10 @@ def crops(*parts):
 def test_what_lies_on_every_part_or_makes_only_some_parts_match_is_doubted():
     clean, tinted, half = AXES[:4], AXES[:4] + AXES[9], AXES[[5, 6, 2, 3]]
     assert sameness(crops(clean, tinted).parts) == pytest.approx([0, 0.5], abs=1e-6)
-    # Half of the pair is tinted: 0.85 × 0.25. The matching parts' cosines are 0, 0, 1 and 1: 0.5 × (0.5 − 0.1).
-    assert doubt(crops(clean), crops(clean, tinted, half), 0) == pytest.approx([0, 0.2125, 0.2], abs=1e-6)
+    # Half of the pair is tinted: 0.85 × 0.25. The matching parts' cosines are 0, 0, 1 and 1: 0.5 × (0.5 − 0.1),
+    # and 0.5 − 0.17 more.
+    assert doubt(crops(clean), crops(clean, tinted, half), 0) == pytest.approx([0, 0.2125, 0.53], abs=1e-6)
+    assert doubt(crops(clean), crops(clean), 0, fullness=0) == pytest.approx([0.12], abs=1e-6)
     assert doubt(crops(tinted), crops(tinted), 0.5) == pytest.approx([0], abs=1e-6)
 
 
@@ -104,4 +106,16 @@ def test_likeness_is_the_median_strangers_and_more_among_lookalikes():
 def test_several_crops_are_as_legible_as_the_best():
     person = np.asarray(draw_person(1, 1))
     blank = np.zeros_like(person)
-    assert (legibility([blank]), legibility([blank, person])) == (0, 1)
+    assert (legibility(blank), max(map(legibility, [blank, person]))) == ((0, 0), (1, 1))
+
+
+@pytest.mark.parametrize("tint", [(1, 1, 1), (1, 0.85, 0.6), (0.7, 1, 0.7)])
+def test_a_picture_in_one_hue_has_detail_and_no_fullness(tint):
+    grey = np.asarray(draw_person(1, 1)).mean(2, keepdims=True)
+    assert legibility((grey * tint).astype(np.uint8)) == (1, 0)
+
+
+def test_a_picture_that_is_half_masked_has_detail_and_no_fullness():
+    person = np.array(draw_person(1, 1))
+    person[64:] = 120, 80, 50
+    assert legibility(person) == (1, 0)
