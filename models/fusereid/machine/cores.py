@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
@@ -21,10 +22,10 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
-def give_way() -> None:
-    """For long work beside a server: this thread, and those that it starts, get the cores that others leave."""
-    if hasattr(os, "nice"):
-        os.nice(10)
+def give_way(niceness: int = 10) -> None:
+    """For work that can wait: this thread, and those that it starts, get less of a core that others want."""
+    if sys.platform == "linux":  # Elsewhere it would slow the whole process.
+        os.nice(niceness)
 
 
 def one_blas_thread() -> None:

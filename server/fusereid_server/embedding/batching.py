@@ -5,12 +5,13 @@ from collections import deque
 from concurrent.futures import Future
 from typing import NamedTuple
 
+from fusereid.machine.cores import give_way
 from fusereid.model.embedder import Embedder
 from fusereid.model.features import Features
 from fusereid.model.imaging import Pixels
 
-URGENT_IN_A_ROW = 3
-"""Queries go first, but after this many batches of them, one of uploads gets its turn."""
+UPLOADS_YIELD = 5
+"""At this niceness, uploads keep a quarter of the cores however many queries there are."""
 
 
 class Job(NamedTuple):
@@ -18,50 +19,60 @@ class Job(NamedTuple):
     features: Future[Features]
 
 
+class Lane(NamedTuple):
+    jobs: deque[Job]
+    changed: threading.Condition
+
+
 class Batcher:
+    """Queries and uploads each have a lane, with threads of its own. So a query never waits for an upload's batch."""
+
     def __init__(self, embedder: Embedder) -> None:
-        self._embedder = embedder
-        self._urgent, self._bulk = deque[Job](), deque[Job]()
-        self._changed = threading.Condition()
-        self._running = self._urgent_in_a_row = 0
-        self._closed = False
-        self._threads = [threading.Thread(target=self._work, name="model") for _ in range(embedder.workers)]
+        self._embedder, self._lock = embedder, threading.Lock()
+        self._lanes = {urgent: Lane(deque(), threading.Condition(self._lock)) for urgent in (True, False)}
+        self._running, self._closed = 0, False
+        self._threads = [
+            threading.Thread(target=self._work, args=(urgent,), name="model")
+            for urgent in self._lanes
+            for _ in range(embedder.workers)
+        ]
         for thread in self._threads:
             thread.start()
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closed = True
-            self._changed.notify_all()
+            for lane in self._lanes.values():
+                lane.changed.notify_all()
         for thread in self._threads:
             thread.join()
 
     def submit(self, crops: list[Pixels], urgent: bool, whole: bool) -> Future[Features]:
         """Up to a batch of crops. A `whole` request that finds the model idle runs at once, on several cores."""
-        job = Job(crops, Future())
-        with self._changed:
-            if not self._closed and (not whole or self._running or self._urgent or self._bulk):
-                (self._urgent if urgent else self._bulk).append(job)
-                self._changed.notify()
+        job, lane = Job(crops, Future()), self._lanes[urgent]
+        with self._lock:
+            if not self._closed and (not whole or self._running or any(each.jobs for each in self._lanes.values())):
+                lane.jobs.append(job)
+                lane.changed.notify()
                 return job.features
             self._running += 1
         self._run([job], alone=True)
         return job.features
 
-    def _work(self) -> None:
+    def _work(self, urgent: bool) -> None:
+        lane = self._lanes[urgent]
+        if not urgent:
+            give_way(UPLOADS_YIELD)
         while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._urgent or self._bulk or self._closed)
-                if not (self._urgent or self._bulk):
+            with self._lock:
+                lane.changed.wait_for(lambda: lane.jobs or self._closed)
+                if not lane.jobs:
                     return
-                jobs = self._take()
+                jobs = self._take(lane.jobs)
                 self._running += 1
             self._run(jobs, alone=False)
 
-    def _take(self) -> list[Job]:
-        urgent = bool(self._urgent) and (not self._bulk or self._urgent_in_a_row < URGENT_IN_A_ROW)
-        self._urgent_in_a_row = self._urgent_in_a_row + 1 if urgent else 0
-        queue = self._urgent if urgent else self._bulk
+    def _take(self, queue: deque[Job]) -> list[Job]:
         jobs, room = [], self._embedder.batch_size
         while queue and len(queue[0].crops) <= room:
             if (job := queue.popleft()).features.set_running_or_notify_cancel():
@@ -77,7 +88,7 @@ class Batcher:
             features = None
             for job in jobs:
                 job.features.set_exception(error)
-        with self._changed:
+        with self._lock:
             self._running -= 1
         if features is not None:
             for job in jobs:

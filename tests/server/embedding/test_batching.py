@@ -1,3 +1,5 @@
+import os
+import sys
 import threading
 from contextlib import closing
 from queue import Queue
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 
 from fusereid.model.features import Features
-from fusereid_server.embedding.batching import URGENT_IN_A_ROW, Batcher
+from fusereid_server.embedding.batching import UPLOADS_YIELD, Batcher
 
 
 class HeldModel:
@@ -23,17 +25,37 @@ class HeldModel:
         return Features(np.array([1 / crop for crop in crops]), np.array(crops))
 
 
-def test_waiting_requests_share_a_batch_and_queries_pass_uploads_without_starving_them():
+def test_waiting_requests_share_a_batch():
     with closing(Batcher(model := HeldModel())) as batcher:
         batcher.submit([1], urgent=False, whole=False)
         model.batches.get()
         uploads = [batcher.submit([number], urgent=False, whole=True) for number in range(2, 8)]
         uploads.pop(1).cancel()
-        queries = [batcher.submit([9] * 4, urgent=True, whole=True) for _ in range(URGENT_IN_A_ROW + 1)]
         model.go.set()
         assert [upload.result().parts.tolist() for upload in uploads] == [[2], [4], [5], [6], [7]]
-    assert all(query.done() for query in queries)
-    assert [crops for crops, *_ in model.batches.queue] == [[9] * 4] * URGENT_IN_A_ROW + [[2, 4, 5, 6], [9] * 4, [7]]
+    assert [crops for crops, *_ in model.batches.queue] == [[2, 4, 5, 6], [7]]
+
+
+@pytest.mark.parametrize("busy_with_queries", [False, True])
+def test_neither_queries_nor_uploads_wait_for_the_other(busy_with_queries):
+    with closing(Batcher(model := HeldModel())) as batcher:
+        try:
+            jobs = [batcher.submit([1] * 4, urgent=busy_with_queries, whole=False) for _ in range(5)]
+            model.batches.get()
+            jobs.append(batcher.submit([9], urgent=not busy_with_queries, whole=True))
+            assert model.batches.get(timeout=10)[0] == [9]
+        finally:
+            model.go.set()
+    assert all(job.done() for job in jobs)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a priority for each thread")
+def test_only_uploads_run_at_a_low_priority():
+    model, before = HeldModel(), os.nice(0)
+    model.run = lambda crops, alone: Features(np.array([os.nice(0)]), np.array(crops))
+    with closing(Batcher(model)) as batcher:
+        found = [batcher.submit([1], urgent, whole=False).result().embeddings[0] for urgent in (False, True)]
+    assert [*found, os.nice(0)] == [min(19, before + UPLOADS_YIELD), before, before]
 
 
 def test_an_idle_model_runs_at_once_in_the_callers_thread_and_outlives_a_failure():
