@@ -51,12 +51,16 @@ FLAWS = {
     "narrow band": lambda crop, _: saved(100 + grey(crop) * 7 / 255),
     "sliver": lambda crop, _: saved(crop[:, 31:33]),
     "legs hidden": lambda crop, _: saved(np.where(np.arange(SIZE[0])[:, None, None] < 56, crop, (120, 80, 50))),
+    "inverted infrared": lambda crop, _: saved(255 - grey(crop)),
+    "a railing": lambda crop, _: saved(np.where(np.arange(SIZE[1])[:, None] % 16 < 4, 200, crop)),
     # No constant of the search was chosen on the kinds below.
     "heavy JPEG": lambda crop, _: saved(crop, "JPEG", quality=2),
     "pixelation": lambda crop, _: saved(np.asarray(Image.fromarray(crop).reduce(8)).repeat(8, 0).repeat(8, 1)),
     "fog": lambda crop, _: saved(crop * 0.25 + np.array([140, 145, 150])),
-    "inverted infrared": lambda crop, _: saved(255 - grey(crop)),
     "upside down": lambda crop, _: saved(crop[::-1]),
+    "motion blur": lambda crop, _: saved(np.mean([np.roll(crop, step, 1) for step in range(-8, 9)], 0)),
+    "rain": lambda crop, source: saved(crop + 110.0 * (source.random((8, SIZE[1], 1)) < 0.15).repeat(16, 0)),
+    "a wire fence": lambda crop, _: saved(np.where(np.indices((*SIZE, 1)).sum(0) % 14 < 2, 170, crop)),
 }
 """From a crop and a random generator to a file."""
 

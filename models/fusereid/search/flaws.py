@@ -12,7 +12,7 @@ from fusereid.model.features import Features, Floats, unit
 SAMENESS, UNEVENNESS = 0.85, 0.5
 """What each sign adds to a distance, as a share of that to a stranger."""
 MISSING = 0.12
-"""Likewise for a query that has no colour or is half blank: strangers differ less in what is left."""
+"""Likewise for a query that has no colour or is half hidden: strangers differ less in what is left."""
 MOST_CREDIT = 0.03
 """A crop whose parts differ more than is usual gains no more than this."""
 EVEN, MOST_UNEVEN = 0.1, 0.17

@@ -17,6 +17,8 @@ ONE_HUE, COLOURED = 1, 3
 """Colour, in levels of 255. Grey has none, and 99 of 100 ordinary crops have 3 or more."""
 BLANK, HALF, WHOLE = 1, 0.5, 0.85
 """A row of cells with less detail is blank. A picture is full with this share of other rows, and empty with half."""
+BARRED, VARIED = 0.15, 0.3
+"""The share of the detail across that changes with the height. It is over a third in 99 of 100 ordinary crops."""
 
 
 class Legibility(NamedTuple):
@@ -24,7 +26,7 @@ class Legibility(NamedTuple):
 
     detail: float = 1
     fullness: float = 1
-    """A picture loses this by having no colour, or by having blank bands, as under a mask or a caption bar."""
+    """A picture loses this by having no colour, blank bands as under a mask, or upright bars as behind a railing."""
 
 
 ORDINARY = Legibility()
@@ -35,10 +37,11 @@ def legibility(crop: Pixels) -> Legibility:
     rows = _averages(height) @ crop.reshape(height, -1).astype(np.float32)
     cells = _averages(width) @ rows.reshape(CELLS, width, -1)
     down, across = _bends(cells), _bends(cells.swapaxes(0, 1))
+    varied = 1 - float(_bends(cells.mean(0)).mean() / (across.mean() + 1e-6))
     filled = np.count_nonzero(across.mean((0, 2)) > BLANK) / CELLS
     return Legibility(
         _share(min(float(down.mean()), float(across.mean())), EMPTY, CLEAR),
-        _share(_colour(cells), ONE_HUE, COLOURED) * _share(filled, HALF, WHOLE),
+        _share(_colour(cells), ONE_HUE, COLOURED) * _share(filled, HALF, WHOLE) * _share(varied, BARRED, VARIED),
     )
 
 

@@ -119,3 +119,9 @@ def test_a_picture_that_is_half_masked_has_detail_and_no_fullness():
     person = np.array(draw_person(1, 1))
     person[64:] = 120, 80, 50
     assert legibility(person) == (1, 0)
+
+
+def test_a_picture_through_a_railing_has_detail_and_no_fullness():
+    person = np.array(draw_person(1, 1))
+    person[:, np.arange(64) % 13 < 3] = 20
+    assert legibility(person) == (1, 0)
