@@ -15,6 +15,7 @@ from fusereid.model.features import Floats, Integers
 from fusereid.schemas import MAX_TOP_K, Comparison, Match, Matches, QueryOptions
 from fusereid.search.alignment import alignment_path
 from fusereid.search.candidates import Candidates
+from fusereid.search.legibility import Legibility
 from fusereid.search.ranking import part_cosines
 from fusereid.search.site import SAMPLE, SHORTLIST, Query, Ranked, Site, spread_over
 from fusereid_server.embedding.model import Model, Picture
@@ -78,7 +79,7 @@ class Searcher:
         """What the model says of two crops, with the cameras' looks taken out."""
         self._linking.refresh()
         site, (features, legibility) = self.site(), self.model.study(pictures)
-        query = site.ask(features[:1], min(legibility))
+        query = site.ask(features[:1], Legibility(*map(min, *legibility, strict=True)))
         ranked = site.rank(query, Candidates.bare(features[1:].as_stored()))
         return Comparison(
             model=self.space.fingerprint,

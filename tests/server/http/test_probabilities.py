@@ -5,7 +5,12 @@ import pytest
 
 from flaws import FLAWS, Seen, ask, saved, store
 from fusereid.datasets.drawn import draw_person, drawn_jpeg
+from fusereid.model.calibration import Calibration
+from fusereid.search.legibility import Legibility
+from fusereid_server.embedding.model import Picture
 from harness import post
+from made_features import made_features
+from made_gallery import opened, showing
 
 SOUGHT = 3
 PERSON = np.asarray(draw_person(SOUGHT, 0))
@@ -70,3 +75,18 @@ def test_filters_and_grouping_leave_each_probability_as_it_was(http):
             some = chances(http, image, **fields)
             assert len(some) >= 8
             assert some == pytest.approx({name: whole[name] for name in some}, abs=1e-4)
+
+
+def test_a_comparison_is_doubted_for_what_either_picture_lacks(tmp_path):
+    crop = showing(made_features(1, 0))[0]
+
+    def compared(*legibility):
+        model.study = lambda pictures: (model.embed(pictures), list(legibility))
+        return gallery.searcher().compare([Picture(crop)] * 2).match_probability
+
+    with opened(tmp_path / "gallery") as gallery:
+        model = gallery.searcher().model
+        curve = Calibration(revision=2, intercept=20, slope=-25, gallery_size=100, stranger=10)
+        model.manifest = model.manifest.model_copy(update={"calibration": curve})
+        faint, grey, both = Legibility(0.9, 1), Legibility(1, 0), Legibility(0.9, 0)
+        assert compared(faint, grey) == compared(both, both) < compared(faint, faint)
